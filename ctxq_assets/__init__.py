@@ -1,0 +1,1 @@
+"""The study: its inputs, its mathematics, its asset graph and its report."""

@@ -1,0 +1,1 @@
+"""The Dagster view of the pipeline: assets, checks, the schedule and recorded runs."""

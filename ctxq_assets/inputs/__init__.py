@@ -1,0 +1,1 @@
+"""From users' files and public corpora to checked, tokenised prompts."""

@@ -1,0 +1,1 @@
+"""What a study needs, what the store has, and how the gap is closed."""

@@ -1,0 +1,1 @@
+"""One builder for each asset: input revisions in, files and gate results out."""

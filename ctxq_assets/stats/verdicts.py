@@ -1,0 +1,29 @@
+"""When a contrast earns a verdict, and which."""
+
+from collections.abc import Mapping
+
+POWER_FLOOR = 0.05
+COLLAPSED = -0.05
+ALPHA = 0.05
+WITHHELD = "withheld"
+
+
+def direction(low: float, high: float) -> str:
+    return "positive" if low > 0 else "negative" if high < 0 else "inconclusive"
+
+
+def under_power_floor(best_full_prompt: float | None) -> bool:
+    return best_full_prompt is not None and best_full_prompt < POWER_FLOOR
+
+
+def reason_to_withhold(
+    skills: Mapping[str, float], p_values: Mapping[str, float], best_full_prompt: float | None
+) -> str | None:
+    """For a contrast's arms at one layer, given the round's best full-prompt skill over layers."""
+    if under_power_floor(best_full_prompt):
+        return f"the full-prompt read is under {POWER_FLOOR} at every layer"
+    if collapsed := [f"{arm} (skill {value:.2f})" for arm, value in skills.items() if value < COLLAPSED]:
+        return f"a read-out collapsed: {', '.join(collapsed)}"
+    if all(p > ALPHA for p in p_values.values()):
+        return "none of its arms beats its permutation null"
+    return None

@@ -1,0 +1,1 @@
+"""The study file, and the rounds and arms that it describes."""

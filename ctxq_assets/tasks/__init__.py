@@ -1,0 +1,1 @@
+"""Heavy work as plain functions of a store and a shard, the same here and on a VM."""

@@ -1,0 +1,1 @@
+"""What touches the world: models, storage and machines."""

@@ -1,0 +1,1 @@
+"""Run a task here or on Compute Engine."""

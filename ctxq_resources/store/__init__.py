@@ -1,0 +1,1 @@
+"""Immutable, checksummed revisions, in a folder or a bucket."""
