@@ -1,0 +1,57 @@
+"""Long work reports here; the terminal, Dagster and a VM each listen in their own way."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+
+@dataclass(frozen=True)
+class Update:
+    label: str
+    done: float
+    total: float
+    seconds_left: float | None
+
+    def __str__(self) -> str:
+        left = "" if self.seconds_left is None else f", {timedelta(seconds=round(self.seconds_left))} left"
+        return f"{self.label}: {self.done / max(self.total, 1):.0%}{left}"
+
+
+_listeners: list[Callable[[Update], None]] = []
+
+
+@contextmanager
+def listening(listener: Callable[[Update], None], every: float = 0) -> Iterator[None]:
+    """`every` is the least number of seconds between two updates, other than a last one."""
+    last = -every
+
+    def throttled(update: Update) -> None:
+        nonlocal last
+        if time.monotonic() - last >= every or update.done >= update.total:
+            last = time.monotonic()
+            listener(update)
+
+    _listeners.append(throttled)
+    try:
+        yield
+    finally:
+        _listeners.remove(throttled)
+
+
+def announce(update: Update) -> None:
+    for listener in _listeners:
+        listener(update)
+
+
+class Tracker:
+    def __init__(self, label: str, total: float) -> None:
+        self.label, self.total, self.done, self.started = label, total, 0.0, time.monotonic()
+        if total:
+            announce(Update(label, 0, total, None))
+
+    def advance(self, amount: float = 1) -> None:
+        self.done += amount
+        left = (time.monotonic() - self.started) * (self.total - self.done) / self.done if self.done else None
+        announce(Update(self.label, self.done, self.total, left))

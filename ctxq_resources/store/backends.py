@@ -1,0 +1,99 @@
+"""Where a store's bytes live. A write is whole or absent."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any, Protocol
+
+from ctxq_resources.errors import StoreError
+
+
+class Backend(Protocol):
+    address: str
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        """Raises FileNotFoundError."""
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The size of each file under a folder, by its path in the store."""
+
+    def delete(self, path: str) -> None: ...
+
+
+def write_atomically(path: Path, data: bytes, scratch: Path | None = None) -> None:
+    partial = (scratch or path.parent) / f".{uuid.uuid4().hex}.partial"
+    try:
+        for folder in (path.parent, partial.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise StoreError(
+            f"cannot write {path}: {error.strerror}. Finished work is kept; make room, then run again"
+        ) from error
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root, self.address = root, str(root)
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        with (self.root / path).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    def write(self, path: str, data: bytes) -> None:
+        write_atomically(self.root / path, data, self.root / "partial")
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        sizes = {}
+        for parent, _, names in os.walk(self.root / folder):
+            relative = Path(parent).relative_to(self.root).as_posix()
+            for name in names:
+                try:
+                    sizes[f"{relative}/{name}"] = Path(parent, name).stat().st_size
+                except FileNotFoundError:  # another process removed it since the listing
+                    continue
+        return sizes
+
+    def delete(self, path: str) -> None:
+        (self.root / path).unlink(missing_ok=True)
+
+
+class Bucket:
+    """A prefix in Cloud Storage, where an upload is atomic."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        from google.api_core import exceptions
+        from google.cloud.storage.retry import DEFAULT_RETRY
+
+        name, _, prefix = address.removeprefix("gs://").partition("/")
+        self.address, self.bucket = address.rstrip("/"), client.bucket(name)
+        self.prefix = f"{prefix.strip('/')}/".lstrip("/")
+        # Rewriting a path gives it the same meaning, so every call is safe to repeat.
+        self._errors, self._retry = exceptions, DEFAULT_RETRY
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        span = {} if stop is None else {"start": start, "end": stop - 1}
+        try:
+            return self.bucket.blob(self.prefix + path).download_as_bytes(checksum=None, **span)
+        except self._errors.NotFound:
+            raise FileNotFoundError(path) from None
+        except self._errors.RequestRangeNotSatisfiable:
+            return b""
+
+    def write(self, path: str, data: bytes) -> None:
+        self.bucket.blob(self.prefix + path).upload_from_string(data, timeout=600, retry=self._retry)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        blobs = self.bucket.list_blobs(prefix=f"{self.prefix}{folder}/")
+        return {blob.name.removeprefix(self.prefix): blob.size for blob in blobs}
+
+    def delete(self, path: str) -> None:
+        self.bucket.delete_blobs([self.prefix + path], on_error=lambda _: None, retry=self._retry)

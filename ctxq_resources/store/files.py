@@ -1,0 +1,143 @@
+"""Checksummed files: blobs named by their content, and small records named by what they are about.
+
+A safetensors blob is named by its header, which holds a checksum for each tensor. One layer can
+then be read and verified alone.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+import safetensors.numpy
+
+from ctxq_resources.errors import StoreError
+from ctxq_resources.store.backends import Backend
+from ctxq_resources.store.hashing import canonical, digest, digest_bytes
+
+FORMAT = 1
+DTYPES = {"F32": np.float32, "F64": np.float64, "I32": np.int32, "I64": np.int64, "BOOL": np.bool_}
+LONGEST_HEADER = 10**8
+
+
+class Store:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._headers: dict[str, tuple[int, dict[str, Any], dict[str, str]]] = {}
+        self._format = self.record("format")
+        if self._format and self._format["format"] > FORMAT:
+            raise StoreError(
+                f"{backend.address} has store format {self._format['format']}, and this ctxq reads up to "
+                f"{FORMAT}. Upgrade ctxq"
+            )
+
+    def _write(self, path: str, data: bytes) -> None:
+        if not self._format:
+            self._format = {"format": FORMAT}
+            self.put_record("format", self._format)
+        self.backend.write(path, data)
+
+    def _read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        try:
+            return self.backend.read(path, start, stop)
+        except FileNotFoundError:
+            raise StoreError(f"{self.backend.address}/{path} is missing. `ctxq run` rebuilds it") from None
+
+    def corrupt(self, path: str) -> NoReturn:
+        """Sets the file aside, so that whatever needs it counts as missing and is rebuilt."""
+        self.backend.write(f"quarantine/{path}", self._read(path))
+        self.backend.delete(path)
+        self._headers.pop(path.removeprefix("blobs/"), None)
+        raise StoreError(
+            f"{self.backend.address}/{path} is corrupt, and was moved to quarantine/. `ctxq run` rebuilds it"
+        )
+
+    def put_record(self, name: str, body: Any) -> None:
+        self._write(f"{name}.json", canonical({"checksum": digest(body), "body": body}))
+
+    def record(self, name: str) -> Any:
+        """None if there is none."""
+        try:
+            wrapped = json.loads(self.backend.read(f"{name}.json"))
+            if wrapped["checksum"] == digest(wrapped["body"]):
+                return wrapped["body"]
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            pass
+        self.corrupt(f"{name}.json")
+
+    def records(self, folder: str) -> dict[str, Any]:
+        names = sorted(path.removesuffix(".json") for path in self.backend.sizes(folder))
+        return {name: body for name in names if (body := self.record(name)) is not None}
+
+    def drop_record(self, name: str) -> None:
+        self.backend.delete(f"{name}.json")
+
+    def blobs(self) -> dict[str, int]:
+        return {path.removeprefix("blobs/"): size for path, size in self.backend.sizes("blobs").items()}
+
+    def put_bytes(self, data: bytes, suffix: str) -> str:
+        name = f"{digest_bytes(data)}.{suffix}"
+        self._write(f"blobs/{name}", data)
+        return name
+
+    def get_bytes(self, name: str) -> bytes:
+        data = self._read(f"blobs/{name}")
+        if not name.startswith(digest_bytes(data)):
+            self.corrupt(f"blobs/{name}")
+        return data
+
+    def put_json(self, value: Any) -> str:
+        return self.put_bytes(json.dumps(value, separators=(",", ":")).encode(), "json")
+
+    def get_json(self, name: str) -> Any:
+        return json.loads(self.get_bytes(name))
+
+    def put_tensors(self, tensors: Mapping[str, np.ndarray]) -> str:
+        arrays = {key: np.ascontiguousarray(array) for key, array in tensors.items()}
+        checksums = canonical({key: digest_bytes(array) for key, array in arrays.items()}).decode()
+        data = safetensors.numpy.save(arrays, {"checksums": checksums})
+        name = f"{digest_bytes(data[: 8 + int.from_bytes(data[:8], 'little')])}.safetensors"
+        self._write(f"blobs/{name}", data)
+        return name
+
+    def _header(self, name: str) -> tuple[int, dict[str, Any], dict[str, str]]:
+        if name not in self._headers:
+            end = 8 + min(int.from_bytes(self._read(f"blobs/{name}", 0, 8), "little"), LONGEST_HEADER)
+            data = self._read(f"blobs/{name}", 0, end)
+            if not name.startswith(digest_bytes(data)):
+                self.corrupt(f"blobs/{name}")
+            entries = json.loads(data[8:])
+            self._headers[name] = end, entries, json.loads(entries.pop("__metadata__")["checksums"])
+        return self._headers[name]
+
+    def tensor(self, name: str, key: str) -> np.ndarray:
+        """Read-only."""
+        offset, entries, checksums = self._header(name)
+        start, stop = entries[key]["data_offsets"]
+        data = self._read(f"blobs/{name}", offset + start, offset + stop) if stop > start else b""
+        if digest_bytes(data) != checksums[key]:
+            self.corrupt(f"blobs/{name}")
+        return np.frombuffer(data, DTYPES[entries[key]["dtype"]]).reshape(entries[key]["shape"])
+
+    def tensors(self, name: str, keys: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        return {key: self.tensor(name, key) for key in (self._header(name)[1] if keys is None else keys)}
+
+    def unverified_row(self, name: str, key: str, row: int) -> np.ndarray:
+        """One row of a float32 matrix, for a gate: corruption can fail it, but never reach a result."""
+        offset, entries, _ = self._header(name)
+        size = 4 * entries[key]["shape"][1]
+        start = offset + entries[key]["data_offsets"][0] + row * size
+        data = self._read(f"blobs/{name}", start, start + size)
+        if len(data) != size:
+            self.corrupt(f"blobs/{name}")
+        return np.frombuffer(data, np.float32)
+
+    def verify(self, name: str) -> None:
+        if name.endswith(".safetensors"):
+            self._headers.pop(name, None)
+            for key in self._header(name)[1]:
+                self.tensor(name, key)
+        else:
+            self.get_bytes(name)

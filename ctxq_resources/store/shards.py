@@ -1,0 +1,83 @@
+"""Finished pieces of work, kept before their revision exists. They make runs resumable and cells reusable."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ctxq_resources.store.files import Store
+from ctxq_resources.store.hashing import digest
+
+
+class Shelf:
+    """The shards of one kind that were made under the same settings. Each record lists its `files`."""
+
+    def __init__(self, store: Store, kind: str, *settings: Any) -> None:
+        self.store, self.folder = store, f"shards/{kind}/{digest(*settings)}"
+
+    def put(self, name: str, files: Mapping[str, str], **fields: Any) -> None:
+        self.store.put_record(f"{self.folder}/{name}", {"files": dict(files), **fields})
+
+    def whole(self) -> dict[str, dict[str, Any]]:
+        """By name, the shards whose files all exist."""
+        records = self.store.records(self.folder)
+        present = self.store.blobs() if records else {}
+        return {
+            name.rpartition("/")[2]: record
+            for name, record in records.items()
+            if all(file in present for file in record["files"].values())
+        }
+
+
+class Answers(Shelf):
+    """Generated token ids, by the hash of their prompt's."""
+
+    def add(self, answers: Mapping[str, list[int]]) -> None:
+        file = self.store.put_json(answers)
+        self.put(digest(file), {"answers": file})
+
+    def known(self) -> dict[str, list[int]]:
+        shards = (self.store.get_json(record["files"]["answers"]) for record in self.whole().values())
+        return {key: tokens for shard in shards for key, tokens in shard.items()}
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    row: int
+
+
+class Rows(Shelf):
+    """Pooled activations. A shard has a (rows, hidden) tensor for each group and layer, and a key for each row."""
+
+    def add(
+        self,
+        keys: Mapping[str, list[str]],
+        rows: Mapping[str, np.ndarray],
+        extra: Mapping[str, np.ndarray] | None = None,
+        **fields: Any,
+    ) -> None:
+        """`rows` are (layers, rows, hidden), by group."""
+        tensors = {f"{group}/{layer}": matrix for group in rows for layer, matrix in enumerate(rows[group])}
+        file = self.store.put_tensors(tensors | dict(extra or {}))
+        self.put(digest(file), {"rows": file}, keys=keys, **fields)
+
+    def usable(self) -> dict[str, dict[str, Any]]:
+        """By file. A shard that failed a gate stays on the shelf for inspection alone."""
+        return {record["files"]["rows"]: record for record in self.whole().values() if not record.get("rejected")}
+
+    def reject(self, files: Iterable[str]) -> None:
+        for file in files:
+            name = f"{self.folder}/{digest(file)}"
+            self.store.put_record(name, self.store.record(name) | {"rejected": True})
+
+
+def places(shards: Mapping[str, dict[str, Any]]) -> dict[tuple[str, str], Place]:
+    """Where each (group, key) is stored."""
+    return {
+        (group, key): Place(file, row)
+        for file, record in shards.items()
+        for group, keys in record["keys"].items()
+        for row, key in enumerate(keys)
+    }
