@@ -99,7 +99,10 @@ class Draws:
         heights = {"context": contexts, "query": queries, "cell": len(per_cell[1]) if per_cell else 0}
         joined = {kind: self.targets.new_empty(height, self.count * outputs) for kind, height in heights.items()}
         for start in range(0, self.count, step):
-            chunk, columns = sources[:, start : start + step], slice(start * outputs, (start + step) * outputs)
+            chunk, columns = (
+                sources[:, start : start + step],
+                slice(start * outputs, (start + step) * outputs),
+            )
             rows = self.buffer[: chunk.numel() * outputs].view(-1, outputs)
             torch.index_select(self.targets, 0, chunk.flatten(), out=rows)
             grid = rows.view(contexts, queries, -1)

@@ -121,7 +121,9 @@ def evaluate(
         folds=[(_label(family_names, f.family), _label(fold_names, f.query_fold)) for f in folds],
         penalty={name: scores.penalty[row] for row, name in plain},
         blend_weights={name: w for (name, arm), w in zip(chosen.items(), scores.mixture) if isinstance(arm, Blend)},
-        ladder={name: dict(zip(LADDER, (1 - scores.ladder[row] / scores.ss_tot.sum()).tolist())) for row, name in plain},
+        ladder={
+            name: dict(zip(LADDER, (1 - scores.ladder[row] / scores.ss_tot.sum()).tolist())) for row, name in plain
+        },
         resampler=Resampler(families, groups, bootstrap, seed),
     )
 

@@ -71,7 +71,12 @@ class CellRows:
     """
 
     def __init__(
-        self, values: np.ndarray, layout: Layout, rank: int, standardise: bool, blocks: np.ndarray | None = None
+        self,
+        values: np.ndarray,
+        layout: Layout,
+        rank: int,
+        standardise: bool,
+        blocks: np.ndarray | None = None,
     ) -> None:
         self.values, self.layout, self.rank, self.standardise = values, layout, rank, standardise
         if blocks is None:

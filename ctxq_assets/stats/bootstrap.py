@@ -41,7 +41,9 @@ def _family_interval(gain: np.ndarray, total: np.ndarray, draws: int, seed: int)
     return float(gain.sum() / total.sum()), float(low), float(high)
 
 
-def skill_interval(ss_res: ArrayLike, ss_tot: ArrayLike, draws: int = 2000, seed: int = 42) -> tuple[float, float, float]:
+def skill_interval(
+    ss_res: ArrayLike, ss_tot: ArrayLike, draws: int = 2000, seed: int = 42
+) -> tuple[float, float, float]:
     """Skill and its family-bootstrap interval, from one sum a family."""
     residual, total = family_sums(ss_res, ss_tot)
     return _family_interval(total - residual, total, draws, seed)

@@ -40,7 +40,9 @@ class Prefix:
 _active: list[tuple[Attention, Iterator[int]]] = []
 
 
-def _attend(_: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, *__: Any, **kwargs: Any) -> tuple[Tensor, None]:
+def _attend(
+    _: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, *__: Any, **kwargs: Any
+) -> tuple[Tensor, None]:
     attention, layers = _active[-1]
     scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
     options = Options(scale, kwargs.get("sliding_window"), kwargs.get("softcap"))
@@ -99,7 +101,9 @@ class Prefill:
             index = bucket.flatten().to(query.device)
             q, k, v = (x.index_select(0, index).unflatten(0, bucket.shape).transpose(1, 2) for x in (query, key, value))
             if self.prefix.states:  # a copy of one layer, which lives only for this call
-                k, v = (torch.cat([x.expand(len(q), -1, -1, -1), y], 2) for x, y in zip(self.prefix.states[layer], (k, v)))
+                k, v = (
+                    torch.cat([x.expand(len(q), -1, -1, -1), y], 2) for x, y in zip(self.prefix.states[layer], (k, v))
+                )
             outputs.append(self._causal(q, k, v, options).transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self.real.to(query.device))
 

@@ -75,7 +75,9 @@ def _fault(row: Tensor, plain: Tensor, shifted: Tensor, others: list[Tensor], ex
 
     if len(shifted) and nearer(distance(shifted, row), error):
         return "matches a span that is off by one token"
-    if len(row) > 1 and any(nearer(distance(a, b), error[1:]) for a, b in ((row[1:], plain[:-1]), (row[:-1], plain[1:]))):
+    if len(row) > 1 and any(
+        nearer(distance(a, b), error[1:]) for a, b in ((row[1:], plain[:-1]), (row[:-1], plain[1:]))
+    ):
         return "matches a neighbouring layer"
     # Within 16-bit noise, two rows can be rightly equal.
     if (exact or error.median() > 0.03) and any(nearer(distance(other, plain), error) for other in others):

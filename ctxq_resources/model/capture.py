@@ -20,7 +20,9 @@ def span_means(states: Sequence[Tensor], spans: Sequence[Span], row: int = 0) ->
 
 
 @torch.inference_mode()
-def capture(model: LoadedModel, reads: Sequence[Read], advance: Callable[[float], None] = lambda _: None) -> dict[str, Tensor]:
+def capture(
+    model: LoadedModel, reads: Sequence[Read], advance: Callable[[float], None] = lambda _: None
+) -> dict[str, Tensor]:
     """Each read's (layers, hidden), by key. `advance` hears of each finished read."""
     rows: dict[str, Tensor] = {}
     for group in by_prefix(reads):

@@ -1,6 +1,5 @@
 """Which model, exactly. Resolved once and stored, so that results stay current on any machine."""
 
-import hashlib
 import importlib.util
 import os
 from dataclasses import dataclass
@@ -38,22 +37,11 @@ class ModelIdentity:
     @property
     def numerics(self) -> str:
         """All that decides a forward pass."""
-        weights = {n: h for n, h in self.hashes.items() if n.endswith(WEIGHT_SUFFIXES) or n == "config.json"}
-        return digest(self.commit or weights, self.dtype)
+        return digest(self.commit or weight_hashes(self.hashes), self.dtype)
 
 
-def folder_hashes(folder: Path, known: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """[size, time, SHA-256] by file. A file that `known` has with the same size and time is not read."""
-    listing = {}
-    for file in sorted(folder.iterdir()):
-        if file.suffix in MODEL_SUFFIXES and file.is_file():
-            stamp = [file.stat().st_size, file.stat().st_mtime_ns]
-            if known.get(file.name, [])[:2] == stamp:
-                listing[file.name] = known[file.name]
-            else:
-                with file.open("rb") as stream:
-                    listing[file.name] = [*stamp, hashlib.file_digest(stream, "sha256").hexdigest()]
-    return listing
+def weight_hashes(hashes: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in hashes.items() if name.endswith(WEIGHT_SUFFIXES) or name == "config.json"}
 
 
 def resolve(
@@ -116,6 +104,12 @@ def resolve(
         attention_only=kinds <= ATTENTION_LAYERS and hasattr(config, "num_attention_heads"),
         parameters=layers * hidden * (3 * hidden + 3 * (inner if isinstance(inner, int) else 3 * hidden)),
     )
+
+
+def load_tokenizer(identity: ModelIdentity, location: str) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(location, revision=identity.commit, trust_remote_code=identity.remote_code)
 
 
 def has_vllm() -> bool:

@@ -1,6 +1,5 @@
 """A model in memory, and the two ways to run it: on a shared prefix, or plainly as Transformers would."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -14,6 +13,7 @@ from ctxq_resources.errors import CtxqError
 from ctxq_resources.model.attention import Attention, Prefill, Prefix, attending
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.model.reads import Tokens
+from ctxq_resources.model.resident import release, resident
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 Item = TypeVar("Item")
@@ -34,7 +34,9 @@ class LoadedModel:
         """Hands over each block's output, which for the last block is before the final norm."""
         with ExitStack() as hooks:
             for block in list(self.blocks)[layers]:
-                hook = block.register_forward_hook(lambda _, __, out: watcher(out[0] if isinstance(out, tuple) else out))
+                hook = block.register_forward_hook(
+                    lambda _, __, out: watcher(out[0] if isinstance(out, tuple) else out)
+                )
                 hooks.callback(hook.remove)
             yield
 
@@ -45,7 +47,9 @@ class LoadedModel:
                 return self.model.base_model(**inputs, use_cache=False)
             return self.model(**inputs, use_cache=False, logits_to_keep=logits_at).logits[0]
 
-    def prefill(self, prefix: Prefix, tails: Sequence[Tokens], keep: bool = False, predict: bool = False) -> tuple[Prefill, Any]:
+    def prefill(
+        self, prefix: Prefix, tails: Sequence[Tokens], keep: bool = False, predict: bool = False
+    ) -> tuple[Prefill, Any]:
         """Runs sequences, longest first, after a prefix. With `predict`, also gives the logits after each."""
         lengths = [len(tail) for tail in tails]
         attention = Prefill(prefix, lengths, self.device, keep)
@@ -92,7 +96,9 @@ class LoadedModel:
         ours, theirs = shared[0][0, -1].float(), self.plain([prefix + tails[1]])[-1][0, -1].float()
         return bool((ours - theirs).norm() <= (1e-4 if self.exact else 0.1) * theirs.norm())
 
-    def in_batches(self, items: Sequence[Item], cost: Callable[[Item], float], run: Callable[[Sequence[Item]], None]) -> None:
+    def in_batches(
+        self, items: Sequence[Item], cost: Callable[[Item], float], run: Callable[[Sequence[Item]], None]
+    ) -> None:
         """Runs consecutive batches within the token budget, and halves the budget when memory runs out."""
         start = 0
         while start < len(items):
@@ -111,13 +117,9 @@ class LoadedModel:
                 self.batch_tokens = int(min(self.batch_tokens, spent) // 2)
 
 
-_loaded: dict[tuple[str, str | None], LoadedModel] = {}
-
-
 def load(identity: ModelIdentity, location: str, device_map: str | None = None) -> LoadedModel:
-    """The last model stays in memory, since a run's stages take turns with it."""
     key = identity.numerics, device_map
-    if key not in _loaded:
+    if key not in resident:
         release()
         model = AutoModelForCausalLM.from_pretrained(
             location,
@@ -128,12 +130,5 @@ def load(identity: ModelIdentity, location: str, device_map: str | None = None) 
         )
         if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the fused kernel cannot cap scores
-        _loaded[key] = LoadedModel(model)
-    return _loaded[key]
-
-
-def release() -> None:
-    if _loaded:
-        _loaded.clear()
-        gc.collect()
-        torch.cuda.empty_cache()
+        resident[key] = LoadedModel(model)
+    return resident[key]

@@ -45,7 +45,11 @@ def probe_mask(model: LoadedModel, prompts: Sequence[Prompt]) -> MaskProbe:
     for prompt in prompts:
         masked = read(prompt.prefix, prompt.suffix, True)
         swapped = tuple((token + 1) % model.config.vocab_size for token in reversed(prompt.prefix))
-        others = read(swapped, prompt.suffix, True), read(prompt.prefix, prompt.suffix, False), read((), prompt.suffix, False)
+        others = (
+            read(swapped, prompt.suffix, True),
+            read(prompt.prefix, prompt.suffix, False),
+            read((), prompt.suffix, False),
+        )
         figures.append(torch.stack([distance(other, masked).max() for other in others]))
     leak, effect, drift = torch.stack(figures).T
     return MaskProbe(float(leak.max()), float(effect.min()), float(drift.max()), 1e-4 if model.exact else 0.1)

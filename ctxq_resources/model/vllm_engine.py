@@ -29,7 +29,12 @@ def vllm_engine(identity: ModelIdentity, location: str, longest: int, gpus: int)
     python = os.environ.get("CTXQ_VLLM_PYTHON", sys.executable)
     command = [python, "-P", str(Path(__file__).with_name("vllm_child.py")), str(child_end)]
     child = subprocess.Popen(
-        command, stdin=subprocess.PIPE, text=True, pass_fds=[child_end], env=os.environ | QUIET, start_new_session=True
+        command,
+        stdin=subprocess.PIPE,
+        text=True,
+        pass_fds=[child_end],
+        env=os.environ | QUIET,
+        start_new_session=True,
     )
     os.close(child_end)
     requests = child.stdin

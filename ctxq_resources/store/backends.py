@@ -66,6 +66,33 @@ class Folder:
         (self.root / path).unlink(missing_ok=True)
 
 
+class Overlay:
+    """Reads through to another backend and keeps every change in memory, for a trial that leaves no trace."""
+
+    def __init__(self, under: Backend) -> None:
+        self.under, self.address = under, under.address
+        self.changed: dict[str, bytes | None] = {}
+
+    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
+        if path not in self.changed:
+            return self.under.read(path, start, stop)
+        if (data := self.changed[path]) is None:
+            raise FileNotFoundError(path)
+        return data[start:stop]
+
+    def write(self, path: str, data: bytes) -> None:
+        self.changed[path] = data
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        kept = {path: size for path, size in self.under.sizes(folder).items() if path not in self.changed}
+        return kept | {
+            p: len(data) for p, data in self.changed.items() if data is not None and p.startswith(f"{folder}/")
+        }
+
+    def delete(self, path: str) -> None:
+        self.changed[path] = None
+
+
 class Bucket:
     """A prefix in Cloud Storage, where an upload is atomic."""
 

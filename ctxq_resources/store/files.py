@@ -5,7 +5,8 @@ then be read and verified alone.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import numpy as np
@@ -69,7 +70,8 @@ class Store:
 
     def records(self, folder: str) -> dict[str, Any]:
         names = sorted(path.removesuffix(".json") for path in self.backend.sizes(folder))
-        return {name: body for name in names if (body := self.record(name)) is not None}
+        with ThreadPoolExecutor(8) as pool:  # in a bucket, each is a round trip
+            return {name: body for name, body in zip(names, pool.map(self.record, names)) if body is not None}
 
     def drop_record(self, name: str) -> None:
         self.backend.delete(f"{name}.json")
@@ -121,8 +123,11 @@ class Store:
             self.corrupt(f"blobs/{name}")
         return np.frombuffer(data, DTYPES[entries[key]["dtype"]]).reshape(entries[key]["shape"])
 
-    def tensors(self, name: str, keys: Iterable[str] | None = None) -> dict[str, np.ndarray]:
-        return {key: self.tensor(name, key) for key in (self._header(name)[1] if keys is None else keys)}
+    def tensor_names(self, name: str) -> list[str]:
+        return list(self._header(name)[1])
+
+    def tensors(self, name: str) -> dict[str, np.ndarray]:
+        return {key: self.tensor(name, key) for key in self.tensor_names(name)}
 
     def unverified_row(self, name: str, key: str, row: int) -> np.ndarray:
         """One row of a float32 matrix, for a gate: corruption can fail it, but never reach a result."""
@@ -137,7 +142,7 @@ class Store:
     def verify(self, name: str) -> None:
         if name.endswith(".safetensors"):
             self._headers.pop(name, None)
-            for key in self._header(name)[1]:
+            for key in self.tensor_names(name):
                 self.tensor(name, key)
         else:
             self.get_bytes(name)

@@ -27,9 +27,9 @@ class PackedPart:
     def valid(self) -> np.ndarray:
         return np.array(self.shard) >= 0
 
-    def places(self) -> dict[str, Place]:
+    def cells(self) -> list[tuple[str, Place]]:
         cells = (cell for lines in zip(self.keys, self.shard, self.row) for cell in zip(*lines))
-        return {key: Place(self.files[shard], row) for key, shard, row in cells if key}
+        return [(key, Place(self.files[shard], row)) for key, shard, row in cells if key]
 
     def layer(self, store: Store, layer: int) -> np.ndarray:
         """(contexts or 1, queries or 1, hidden), NaN at missing cells."""

@@ -53,6 +53,7 @@ class Failure:
 class Revisions:
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._manifests: dict[str, Manifest] = {}
 
     def publish(self, recipe: Recipe, output: Output) -> Manifest:
         enforce(output.gates)
@@ -74,11 +75,21 @@ class Revisions:
             return body and body["revision"]
         return Failure(body["reason"], [Gate(**gate) for gate in body["gates"]])
 
+    def latest(self, name: str) -> Recipe | None:
+        """The recipe that last made this partition."""
+        body = self.store.record(f"latest/{name}")
+        manifest = body and self.find(body["revision"])
+        return replace(manifest.recipe, sources=body["sources"]) if manifest else None
+
+    def find(self, revision: str) -> Manifest | None:
+        if revision not in self._manifests and (body := self.store.record(f"revisions/{revision}")):
+            if digest(body) != revision:
+                self.store.corrupt(f"revisions/{revision}.json")
+            gates = [Gate(**gate) for gate in body["gates"]]
+            self._manifests[revision] = Manifest(revision, Recipe(**body["recipe"]), body["files"], body["info"], gates)
+        return self._manifests.get(revision)
+
     def manifest(self, revision: str) -> Manifest:
-        body = self.store.record(f"revisions/{revision}")
-        if body is None:
-            raise StoreError(f"revision {revision} is not in the store")
-        if digest(body) != revision:
-            self.store.corrupt(f"revisions/{revision}.json")
-        gates = [Gate(**gate) for gate in body["gates"]]
-        return Manifest(revision, Recipe(**body["recipe"]), body["files"], body["info"], gates)
+        if manifest := self.find(revision):
+            return manifest
+        raise StoreError(f"revision {revision} is not in the store")

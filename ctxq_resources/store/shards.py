@@ -19,6 +19,9 @@ class Shelf:
     def put(self, name: str, files: Mapping[str, str], **fields: Any) -> None:
         self.store.put_record(f"{self.folder}/{name}", {"files": dict(files), **fields})
 
+    def get(self, name: str) -> dict[str, Any]:
+        return self.store.record(f"{self.folder}/{name}")
+
     def whole(self) -> dict[str, dict[str, Any]]:
         """By name, the shards whose files all exist."""
         records = self.store.records(self.folder)
@@ -48,6 +51,10 @@ class Place:
     row: int
 
 
+def key_number(key: str) -> int:
+    return int(key[:15], 16)
+
+
 class Rows(Shelf):
     """Pooled activations. A shard has a (rows, hidden) tensor for each group and layer, and a key for each row."""
 
@@ -60,6 +67,7 @@ class Rows(Shelf):
     ) -> None:
         """`rows` are (layers, rows, hidden), by group."""
         tensors = {f"{group}/{layer}": matrix for group in rows for layer, matrix in enumerate(rows[group])}
+        tensors |= {f"keys/{group}": np.array([key_number(key) for key in keys[group]]) for group in keys}
         file = self.store.put_tensors(tensors | dict(extra or {}))
         self.put(digest(file), {"rows": file}, keys=keys, **fields)
 

@@ -1,0 +1,1 @@
+"""From a round's stored errors and draws to the rows of its tables."""

@@ -1,0 +1,106 @@
+"""The results in plain sentences, computed from the tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from ctxq_assets.report import labels
+from ctxq_assets.report.reading import Tables
+from ctxq_assets.stats.verdicts import ALPHA
+
+WEAK_CHANGE = 0.5
+
+
+def findings(tables: Tables) -> dict[str, list[str]]:
+    """Sentences under headings."""
+    sections = {}
+    for genre in tables.genres:
+        skill = tables("SELECT * FROM skill WHERE headline AND genre = ?", genre)
+        sentences = list(_about_the_targets(tables, genre))
+        if len(skill):
+            sentences += [*_about_the_reads(skill), *_about_the_contrasts(tables, genre)]
+        kind = ", a transfer test" if skill.regime.eq("transfer").any() else ""
+        layer = f", at layer {skill.layer.iloc[0]}" if len(skill) else ""
+        sections[f"Genre {genre}{kind}{layer}"] = sentences + list(_about_the_answers(tables, genre))
+    sections["What is left out, pinned or in doubt"] = list(_caveats(tables))
+    return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+
+def _about_the_targets(tables: Tables, genre: str) -> Iterator[str]:
+    sql = "FROM variance_shares SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer) WHERE genre = ? AND space = 'pca'"
+    for row in tables(sql, genre).itertuples():
+        whose = "" if row.round == "parent" else f"For the targets of round {row.round}: "
+        yield (
+            f"{whose}The query accounts for {row.query:.0%} of the variance of the answer activation, the context for "
+            f"{row.context:.0%}, and their interaction for {row.interaction:.0%} (in sample)."
+        )
+
+
+def _about_the_reads(skill: pd.DataFrame) -> Iterator[str]:
+    for name, rows in skill.groupby("round", sort=False):
+        minor = rows.arm.str.endswith(("_ii", "_iii")) & rows.arm.str.replace(r"_i+$", "_i", regex=True).isin(rows.arm)
+        reads = "; ".join(f"{labels.ARMS.get(r.arm, r.arm).lower()} {r.skill:.3f}" for r in rows[~minor].itertuples())
+        yield f"Held-out skill, {labels.round_label(name).lower()}: {reads}."
+    yield f"{(skill.p_value <= ALPHA).sum()} of {len(skill)} read-outs beat their permutation null (p ≤ {ALPHA})."
+    for row in skill[skill.above_ceiling].itertuples():
+        yield f"{row.round}/{row.arm} passes its in-sample ceiling ({row.skill:.3f} against {row.ceiling:.3f}): read it with care."
+
+
+def _meaning(row: Any) -> str:
+    _, positive, negative = labels.contrast_words(row.name)
+    meanings = {"positive": positive, "negative": negative, "inconclusive": "inconclusive"}
+    return meanings.get(row.verdict) or f"no verdict, since {row.reason}"
+
+
+def _about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
+    sql = """SELECT *, (SELECT count_if(f.value > 0) || ' of ' || count(*) FROM family_contrasts f
+                        WHERE (f.round, f.genre, f.name, f.layer) = (c.round, c.genre, c.name, c.layer)) AS positive
+             FROM contrasts c WHERE headline AND genre = ? ORDER BY name != 'mixing', rowid"""
+    for row in tables(sql, genre).itertuples():
+        closed = "" if pd.isna(row.fraction_closed) else f"; {row.fraction_closed:.0%} of the earlier gap closed"
+        yield (
+            f"{labels.contrast_words(row.name)[0]} ({row.round}): {_meaning(row)}. The gap is {row.value:+.3f} "
+            f"({row.low:+.3f} to {row.high:+.3f}), positive in {row.positive} families{closed}."
+        )
+    sql = "FROM decomposability SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer) WHERE genre = ? ORDER BY rowid"
+    for row in tables(sql, genre).itertuples():
+        undefined = f"undefined: the full prompt's gain over the best single part, {row.denominator:+.3f}, is not above {row.guard:.3f}"
+        yield f"Decomposability ({row.round}) is {f'{row.value:.2f} ({row.low:.2f} to {row.high:.2f})' if row.defined else undefined}."
+
+
+def _about_the_answers(tables: Tables, genre: str) -> Iterator[str]:
+    sql = """SELECT round, count(*) AS cells, favg(cut::INT) AS cut, favg(empty::INT) AS blank, count_if(imported)::INT AS imported
+             FROM completions WHERE genre = ? GROUP BY round ORDER BY min(rowid)"""
+    for row in tables(sql, genre).itertuples():
+        yield (
+            f"Of {row.cells:,} answers ({row.round}), {row.cut:.1%} were cut at the token cap and kept, and "
+            f"{row.blank:.1%} were empty and left out{f'; {row.imported:,} were imported' * bool(row.imported)}."
+        )
+    default = tables.setting("default context")
+    shifts = tables("FROM answer_shifts WHERE genre = ? AND round = 'parent' AND context_id != ?", genre, default)
+    if len(shifts):
+        yield (
+            f"The other contexts change {shifts.changed.mean():.0%} of the answers that `{default}` gives. "
+            f"{(shifts.changed < WEAK_CHANGE).sum()} of {len(shifts)} change fewer than half of them."
+        )
+    elif default == "none":
+        yield "Context strength is not shown: name a `default_context` to compare the others with."
+
+
+def _caveats(tables: Tables) -> Iterator[str]:
+    absent = tables("FROM partitions WHERE status != 'current' ORDER BY status != 'failed', rowid").drop_duplicates(
+        "partition"
+    )
+    for row in absent.itertuples():
+        yield f"{row.partition or 'The study'} is left out from `{row.asset}` on, which is {row.status}: {row.reason}."
+    for row in tables(
+        "SELECT DISTINCT round, pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"
+    ).itertuples():
+        yield (
+            f"Round {row.round} is pinned{f' through {row.pinned_by}' * (row.round != row.pinned_by)}: its fits and contrasts "
+            "use the frozen revisions of its ancestors, which may differ from those rounds as they are shown here."
+        )
+    for row in tables("FROM gates WHERE status = 'warned'").itertuples():
+        yield f"The {row.gate} gate warned on {row.asset}/{row.partition}: {row.detail}."
+    yield from tables("SELECT note FROM notes GROUP BY note ORDER BY min(rowid)").note

@@ -1,0 +1,66 @@
+"""Keep skill.duckdb and the report in step with the store. Each is rebuilt whole, and only when it is behind."""
+
+import json
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from ctxq_assets.pipeline.plan import Plan
+from ctxq_assets.pipeline.project import Project
+from ctxq_resources.store.backends import write_atomically
+from ctxq_resources.store.hashing import digest
+
+VERSION = 1  # raise it when the tables or the report change
+
+
+def stamp(plan: Plan) -> str:
+    states = ((str(node), plan.state(node)) for node in plan.nodes)
+    shown = [
+        (name, state.manifest.revision if state.manifest else state.status + state.reason) for name, state in states
+    ]
+    return digest(VERSION, version("ctxq"), shown, sorted(plan.pins), plan.project.study.model_dump())
+
+
+def last_built(project: Project) -> dict[str, Any]:
+    """The stamps of the tables and of the report, and the findings."""
+    with suppress(OSError, ValueError):
+        return json.loads((project.home / "views.json").read_bytes())
+    return {}
+
+
+def behind(plan: Plan) -> list[str]:
+    """The view assets that need rebuilding."""
+    project, built, now = plan.project, last_built(plan.project), stamp(plan)
+    files = {"skill_tables": project.database, "figures": project.report}
+    return [view for view, file in files.items() if built.get(view) != now or not file.exists()]
+
+
+def _note(project: Project, **built: Any) -> None:
+    write_atomically(project.home / "views.json", json.dumps(last_built(project) | built).encode())
+
+
+def refresh_tables(project: Project) -> Plan:
+    from ctxq_assets.report.schema import SCHEMA
+    from ctxq_assets.report.tables import batches
+    from ctxq_resources.store.database import replace_database
+
+    with project.lock():
+        plan = Plan(project)
+        if "skill_tables" in behind(plan):
+            project.remember()
+            _note(project, skill_tables=None)
+            replace_database(project.database, SCHEMA, batches(plan))
+            _note(project, skill_tables=stamp(plan))
+        return plan
+
+
+def refresh_report(project: Project) -> Plan:
+    from ctxq_assets.report.page import write_report
+
+    with project.lock():
+        plan = refresh_tables(project)
+        if "figures" in behind(plan):
+            _note(project, figures=None)
+            findings = write_report(project.database, project.report)
+            _note(project, figures=stamp(plan), findings=findings)
+        return plan

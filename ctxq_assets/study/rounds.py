@@ -1,0 +1,161 @@
+"""Rounds are data: each names a parent and changes something. Three are built in."""
+
+import re
+from dataclasses import dataclass
+
+from ctxq_assets.study.schema import ArmSpec, RoundSpec, Study, Summary
+from ctxq_resources.errors import InputError
+
+ROOT = "parent"
+ARMS = {
+    "arm_ctx": ArmSpec(parts=["ctx"]),
+    "arm_qry_i": ArmSpec(parts=["qry_i"]),
+    "arm_qry_ii": ArmSpec(parts=["qry_ii"]),
+    "arm_qry_iii": ArmSpec(parts=["qry_iii"]),
+    "arm_concat_i": ArmSpec(parts=["ctx", "qry_i"]),
+    "arm_concat_ii": ArmSpec(parts=["ctx", "qry_ii"]),
+    "arm_concat_iii": ArmSpec(parts=["ctx", "qry_iii"]),
+    "arm_blend": ArmSpec(parts=["ctx", "qry_i"], blend=True),
+    "arm_full": ArmSpec(parts=["full"]),
+    "arm_qry_mix": ArmSpec(parts=["qry_mix"]),
+    "arm_concat_mix": ArmSpec(parts=["ctx", "qry_mix"]),
+}
+BUILT_IN = {
+    ROOT: RoundSpec(
+        arms=dict.fromkeys(arm for arm in ARMS if not arm.endswith("_mix")),
+        contrasts={"interaction": "arm_full - arm_concat_i", "context_vs_query": "arm_ctx - arm_qry_i"},
+    ),
+    "pooled": RoundSpec(
+        summary={"pool": "mean"},
+        contrasts={
+            "interaction_change": "arm_full - arm_concat_i - parent/arm_full + parent/arm_concat_i",
+            "query_change": "arm_qry_i - parent/arm_qry_i",
+        },
+    ),
+    "mixed": RoundSpec(
+        parent="pooled",
+        arms=dict.fromkeys(["arm_qry_mix", "arm_concat_mix"]),
+        contrasts={
+            "mixing": "arm_qry_mix - pooled/arm_qry_iii",
+            "mixing_vs_empty": "arm_qry_mix - pooled/arm_qry_i",
+            "stitch_best": "arm_concat_mix - pooled/arm_concat_i",
+            "stitch_matched": "arm_concat_mix - pooled/arm_concat_iii",
+            "dilution": "arm_concat_mix - pooled/arm_full",
+        },
+    ),
+}
+TERM = re.compile(r"\s*([+-]?)\s*(?:([A-Za-z0-9][\w-]*)/)?([A-Za-z]\w*)\s*")
+
+
+@dataclass(frozen=True)
+class Term:
+    sign: int
+    round: str
+    arm: str
+
+
+@dataclass(frozen=True)
+class Round:
+    name: str
+    parent: "Round | None"
+    summary: Summary
+    arms: dict[str, ArmSpec]
+    selection: str | float
+    max_tokens: int
+    contrasts: dict[str, list[Term]]
+
+    @property
+    def ancestry(self) -> list["Round"]:
+        """From the root down to this round."""
+        return [*(self.parent.ancestry if self.parent else []), self]
+
+    @property
+    def parts(self) -> list[str]:
+        return list(dict.fromkeys(part for arm in self.arms.values() for part in arm.parts))
+
+    @property
+    def generator(self) -> str:
+        """The round that owns this one's completions and targets."""
+        return next(round_.name for round_ in self.ancestry if round_.max_tokens == self.max_tokens)
+
+    def source(self, part: str) -> str:
+        return "mix" if part == "qry_mix" else "last" if self.summary.pool == "last" else "pool"
+
+    def group(self, part: str) -> str:
+        """Names a part's rows under this round's summary."""
+        summary = self.summary
+        return f"{part}:{summary.pool}:{'own' if part == 'ctx' else summary.span}:{summary.skip}"
+
+    def owner(self, part: str) -> str:
+        """The round whose feature pack holds the part."""
+        return next(r.name for r in self.ancestry if part in r.parts and r.group(part) == self.group(part))
+
+    def own_groups(self, source: str) -> list[str]:
+        return [self.group(p) for p in self.parts if self.source(p) == source and self.owner(p) == self.name]
+
+
+def resolve_rounds(study: Study) -> dict[str, Round]:
+    """Parents before children. A problem starts with the dotted key that it concerns."""
+    problems = [
+        f"rounds.{name}: this round is built in; give yours another name" for name in study.rounds if name in BUILT_IN
+    ]
+    waiting, rounds = study.rounds | BUILT_IN, dict[str, Round]()
+    for _ in range(len(waiting)):
+        for name in [*BUILT_IN, *study.rounds]:
+            if name in waiting and (name == ROOT or waiting[name].parent in rounds):
+                spec = waiting.pop(name)
+                rounds[name] = _derive(study, name, spec, rounds.get(spec.parent), problems)
+    problems += [
+        f"rounds.{name}.parent: `{spec.parent}` is not a round, or descends from this one"
+        for name, spec in waiting.items()
+    ]
+    if problems:
+        raise InputError(problems)
+    return rounds
+
+
+def _derive(study: Study, name: str, spec: RoundSpec, parent: Round | None, problems: list[str]) -> Round:
+    arms = parent.arms if parent and spec.arms is None else {}
+    for arm, given in (spec.arms or {}).items():
+        if known := given or (parent.arms if parent else {}).get(arm) or ARMS.get(arm):
+            arms[arm] = known
+        else:
+            problems.append(f"rounds.{name}.arms: `{arm}` is not one of {', '.join(ARMS)}. List its parts")
+    summary = Summary(**(parent.summary.model_dump() if parent else {}) | spec.summary)
+    if summary.pool == "last":
+        if spec.summary.get("skip"):
+            problems.append(f"rounds.{name}.summary: `skip` needs `pool: mean`")
+        summary = summary.model_copy(update={"skip": 0})
+    inherited = {
+        contrast: [Term(term.sign, name, term.arm) for term in terms]
+        for contrast, terms in (parent.contrasts if parent else {}).items()
+        if parent and all(term.round == parent.name and term.arm in arms for term in terms)
+    }
+    selection = spec.selection or (parent.selection if parent else study.readout.selection)
+    max_tokens = (
+        parent.max_tokens if parent and not spec.generation else (spec.generation or study.generation).max_tokens
+    )
+    round_ = Round(name, parent, summary, arms, selection, max_tokens, inherited)
+    for contrast, text in spec.contrasts.items():
+        try:
+            round_.contrasts[contrast] = _terms(text, round_)
+        except ValueError as error:
+            problems.append(f"rounds.{name}.contrasts.{contrast}: {error}")
+    return round_
+
+
+def _terms(text: str, round_: Round) -> list[Term]:
+    matches = list(TERM.finditer(text))
+    terms = [Term(-1 if match[1] == "-" else 1, match[2] or round_.name, match[3]) for match in matches]
+    readable = "".join(match[0] for match in matches) == text and all(match[1] for match in matches[1:])
+    if not (readable and terms) or sum(term.sign for term in terms):
+        raise ValueError(f"`{text}` is not a difference of arms, such as `arm_full - pooled/arm_full`")
+    known = {ancestor.name: ancestor for ancestor in round_.ancestry}
+    for term in terms:
+        if term.round not in known:
+            raise ValueError(f"`{term.round}` is neither this round nor one of its ancestors")
+        if term.arm not in known[term.round].arms:
+            raise ValueError(f"round `{term.round}` has no arm `{term.arm}`")
+        if known[term.round].generator != round_.generator:
+            raise ValueError(f"round `{term.round}` has other answers, and a contrast's arms must share their targets")
+    return terms

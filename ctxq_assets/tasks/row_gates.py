@@ -1,0 +1,96 @@
+"""Gates on stored rows. They judge what the capture recorded, so none needs the model."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ctxq_assets.tasks.grid import part_of
+from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, require
+from ctxq_resources.store.files import Store
+from ctxq_resources.store.packs import PackedPart
+from ctxq_resources.store.shards import Place, key_number
+
+ROUND_ERROR = 0.1  # relative; well above 16-bit noise
+
+
+def identity_gates(scores: list[dict[str, Any]]) -> list[Gate]:
+    def gate(name: str, chosen: list[dict[str, Any]]) -> Gate:
+        faults = [f"a `{part_of(score['group'])}` row {score['fault']}" for score in chosen if score["fault"]]
+        return cosine_gate(name, [score["cosine"] for score in chosen], faults)
+
+    return [
+        gate("context_identity", [s for s in scores if part_of(s["group"]) == "ctx"]),
+        gate("capture_identity", scores),
+    ]
+
+
+def recorded_gates(parts: Iterable[PackedPart], shards: Mapping[str, dict[str, Any]]) -> list[Gate]:
+    scores = (
+        score
+        for part in parts
+        for file in part.files
+        for score in shards[file].get("scores", [])
+        if score["group"] == part.group
+    )
+    return identity_gates(list(scores))
+
+
+def spans_gate(store: Store, parts: Iterable[PackedPart]) -> Gate:
+    """Each shard file holds, beside its rows, the hash of each row's tokens and span bounds."""
+    faults, count = [], 0
+    for part in parts:
+        stored = {file: store.tensor(file, f"keys/{part.group}") for file in part.files}
+        for key, place in part.cells():
+            count += 1
+            if stored[place.file][place.row] != key_number(key):
+                faults.append(f"row {place.row} of {place.file} is not the `{part_of(part.group)}` read of its cell")
+    return require("spans", faults, f"{count:,} rows have their cell's tokens and span bounds")
+
+
+def cosines(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    a, b = rows.astype(float), reference.astype(float)
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1), nan=-1)
+
+
+def distances(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(rows - reference, axis=-1) / np.linalg.norm(reference, axis=-1).clip(1e-30)
+
+
+def stored_row(store: Store, group: str, place: Place, expected: np.ndarray) -> np.ndarray:
+    """(layers, hidden). Only a layer that is unlike `expected` is read whole, to rule out corruption."""
+    with ThreadPoolExecutor(8) as pool:
+        row = np.stack(
+            list(
+                pool.map(
+                    lambda i: store.unverified_row(place.file, f"{group}/{i}", place.row),
+                    range(len(expected)),
+                )
+            )
+        )
+    with np.errstate(all="ignore"):
+        unlike = ~((cosines(row, expected) >= WARNS_UNDER) & (distances(row, expected) < ROUND_ERROR))
+    for layer in np.flatnonzero(unlike):
+        store.tensor(place.file, f"{group}/{layer}")
+    return row
+
+
+def round_gate(
+    store: Store,
+    parts: Iterable[PackedPart],
+    shards: Mapping[str, dict[str, Any]],
+    parent: Iterable[PackedPart],
+) -> Gate:
+    """Last tokens from the plain forwards that audited these rows, against the root round's stored ones."""
+    known = {key: (part.group, place) for part in parent for key, place in part.cells()}
+    scores, faults = [], []
+    for file in sorted({file for part in parts for file in part.files}):
+        for key in sorted(known.keys() & shards[file]["witnesses"]):
+            witness = store.tensor(file, f"witness/{key}")
+            row = stored_row(store, *known[key], witness)
+            scores.append(float(cosines(row, witness).min()))
+            if (error := np.median(distances(row, witness))) > ROUND_ERROR:
+                faults.append(f"a prompt's last token is {error:.2f} away from the parent round's, relative")
+    return cosine_gate("round_identity", scores, faults)

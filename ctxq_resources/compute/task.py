@@ -1,0 +1,24 @@
+"""Heavy work is a plain function of the store and a share of the work, the same here and on a VM."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+from ctxq_resources.store.files import Store
+
+
+@dataclass(frozen=True)
+class Share:
+    index: int = 0
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Task:
+    module: str  # it has run(store, share, **arguments)
+    arguments: dict[str, Any]
+    most_shares: int = 1
+    gpu_hours: float = 0  # an estimate, without start-up
+
+    def run(self, store: Store, share: Share) -> None:
+        importlib.import_module(self.module).run(store, share, **self.arguments)
