@@ -70,7 +70,8 @@ def find_garbage(project: Project, completions: bool) -> Garbage:
     # Answers are of no use without the prompts and ids that they answer.
     queue = list(answers)
     while queue:
-        kept[(manifest := queue.pop()).revision] = manifest
+        manifest = queue.pop()
+        kept[manifest.revision] = manifest
         queue += filter(None, map(project.revisions.find, manifest.recipe.inputs.values()))
     files = {file for manifest in kept.values() for file in manifest.files.values()}
     in_use = {key for m in answers if completions for key in store.get_json(m.files["answers"])}

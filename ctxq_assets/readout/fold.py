@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, Arm, Blend, Selection, designs_of, parts_of
 from ctxq_assets.readout.draws import Draws, source_grid
-from ctxq_assets.readout.solver import Setting, Solver
+from ctxq_assets.readout.solver import Setting, Solution, Solver
 from ctxq_assets.readout.splits import Cells, Fold, Layout
 
 BATCH_VALUES = {"cpu": 2**21, "cuda": 2**27}  # of the widest array that a batch of draws makes
@@ -26,7 +26,7 @@ def training_sets(
         return [train, *(split.train for split in inner)]
 
     plain = [cells for fold in folds for cells in within(fold.split.train, fold.regime)]
-    blend = [c for f in folds if blended for c in within(layout.blend_split(f.split.train).train, f.regime)]
+    blend = [layout.blend_split(fold.split.train).train for fold in folds if blended]
     return {part: plain + blend if part in blended else plain for part in parts_of(arms.values())}
 
 
@@ -47,13 +47,17 @@ class FoldSolver:
         self.solver = Solver(setting, fold.split, designs_of(self.arms))
         self.blends = [arm for arm in self.arms if isinstance(arm, Blend)]
         if self.blends:
-            self.inner = Solver(setting, setting.layout.blend_split(fold.split.train), designs_of(self.blends))
+            self.inner = Solver(
+                setting, setting.layout.blend_split(fold.split.train), designs_of(self.blends), nest=False
+            )
 
-    def _mixtures(self, draws: Draws) -> dict[Blend, Tensor]:
+    def _mixtures(self, draws: Draws, outer: Solution) -> dict[Blend, Tensor]:
         """Each blend's least-squares weights on the inner split: (draws, 2)."""
         if not self.blends:
             return {}
-        solution, mixtures = self.inner.solve(draws), {}
+        # `nested` can shrink an inner fit a millionfold. Weights that undid that would blow up the outer fit.
+        penalties = {design: self.solver.choice(outer, design) for design in self.inner.slot}
+        solution, mixtures = self.inner.solve(draws, penalties if self.setting.selection == "nested" else None), {}
         for blend in self.blends:
             gram, cross = self.inner.overlaps(solution, (blend.first, blend.second))
             # Scaled first: one prediction can be shrunk a millionfold more than the other.
@@ -68,7 +72,7 @@ class FoldSolver:
         targets = targets.to(self.setting.dtype)
         draws = next(Draws.batches(targets, source_grid(self.setting.layout, None, targets.device), 1))
         self.solution = solution = solver.solve(draws)
-        mixtures = self._mixtures(draws)
+        mixtures = self._mixtures(draws, solution)
         plain = {d: solver.test_rows(d) @ solver.weights(solution, d)[:, 0] for d in solver.slot}
         penalty, mixture = np.full(len(self.arms), np.nan), np.full((len(self.arms), 2), np.nan)
         ladder = np.full((len(self.arms), len(LADDER)), np.nan)
@@ -95,7 +99,8 @@ class FoldSolver:
         size = max(8, BATCH_VALUES[targets.device.type] // widest // 8 * 8)
         excess, totals = [], []
         for draws in Draws.batches(targets, sources, size):
-            solution, mixtures = solver.solve(draws), self._mixtures(draws)
+            solution = solver.solve(draws)
+            mixtures = self._mixtures(draws, solution)
             chosen = [e.gather(2, c[..., None])[..., 0].double() for e, c in zip(solution.excess, solution.choice)]
             rows = []
             for arm in self.arms:

@@ -7,15 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ctxq_assets.readout.parallel import default_device, each
 from ctxq_assets.readout.pca import principal_axes
 from ctxq_assets.readout.splits import Cells, Layout
 
 CONSTANT = 1e-6  # a dimension whose deviation is at most this share of its mean contributes nothing
 SKETCH_ROWS = 64
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @dataclass(frozen=True)
@@ -161,4 +158,5 @@ def feature_rows(values: np.ndarray, layout: Layout, rank: int) -> AxisRows | Ce
 def reduce_feature(values: np.ndarray, layout: Layout, rank: int, sets: Iterable[Cells]) -> dict[str, Tensor]:
     """A part's coordinates, (contexts or 1, queries or 1, rank), by the key of each training set."""
     rows = feature_rows(values, layout, rank)
-    return {key: rows.coordinates(train) for key, train in {train.key: train for train in sets}.items()}
+    distinct = {train.key: train for train in sets}
+    return dict(zip(distinct, each(rows.coordinates, distinct.values())))

@@ -10,6 +10,7 @@ from torch import Tensor
 from ctxq_assets.readout.arms import Arm, Selection
 from ctxq_assets.readout.draws import source_grid
 from ctxq_assets.readout.fold import FoldSolver
+from ctxq_assets.readout.parallel import each
 from ctxq_assets.readout.reduction import CellRows
 from ctxq_assets.readout.solver import Coordinates, Setting
 from ctxq_assets.readout.splits import Fold, Layout
@@ -30,11 +31,14 @@ class Scores:
 
 def reduce_targets(rows: CellRows, folds: list[Fold]) -> tuple[dict[str, Tensor], np.ndarray]:
     """Coordinates by training set, and each tested cell's unreduced squared distance from its training mean."""
-    coordinates, ambient = {}, np.zeros(rows.layout.valid.shape)
-    for fold in folds:
+    ambient = np.zeros(rows.layout.valid.shape)
+
+    def reduce(fold: Fold) -> tuple[str, Tensor]:
         basis, test = rows.basis(fold.split.train), fold.split.test[0]
-        coordinates[fold.split.train.key] = rows.project(basis)
         ambient[test.index] = rows.distances(basis.mean, test)
+        return fold.split.train.key, rows.project(basis)
+
+    coordinates = dict(each(reduce, folds))
     return coordinates, ambient[:, rows.layout.tested]
 
 
@@ -56,8 +60,8 @@ class Readout:
     def fit(self) -> Scores:
         by_arm = np.zeros((2, len(self.arms), *self.layout.valid.shape))
         shared = np.zeros((2, *self.layout.valid.shape))
-        fits = []
-        for fold in self.folds:
+
+        def fit_fold(fold: Fold) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             fit = self.solver(fold, torch.float64).fit(self.targets[fold.split.train.key])
             contexts, queries = fold.split.test[0].index
             shape = contexts.size, queries.size
@@ -65,10 +69,12 @@ class Readout:
             by_arm[:, :, contexts, queries] = errors.unflatten(2, shape).cpu().numpy()
             totals = torch.stack([fit.actual.square().sum(1), fit.actual[:, 0]])
             shared[:, contexts, queries] = totals.unflatten(1, shape).cpu().numpy()
-            fits.append((fit.penalty, fit.ladder, fit.mixture))
-        by_arm, shared = by_arm[..., self.layout.tested], shared[..., self.layout.tested]
+            return fit.penalty, fit.ladder, fit.mixture
+
+        fits = each(fit_fold, self.folds)
+        (ss_res, predicted), (ss_tot, actual) = by_arm[..., self.layout.tested], shared[..., self.layout.tested]
         penalty, ladder, mixture = (np.stack(values, 1) for values in zip(*fits))
-        return Scores(by_arm[0], shared[0], by_arm[1], shared[1], penalty, ladder.sum(1), mixture)
+        return Scores(ss_res, ss_tot, predicted, actual, penalty, ladder.sum(1), mixture)
 
     @torch.inference_mode()
     def null(self, permutations: np.ndarray) -> np.ndarray:
@@ -76,6 +82,6 @@ class Readout:
         if not len(permutations):
             return np.zeros((len(self.arms), 0))
         sources = source_grid(self.layout, permutations, next(iter(self.targets.values())).device)
-        sums = [self.solver(f, torch.float32).null(self.targets[f.split.train.key], sources) for f in self.folds]
+        sums = each(lambda f: self.solver(f, torch.float32).null(self.targets[f.split.train.key], sources), self.folds)
         excess, total = (torch.stack(values).sum(0) for values in zip(*sums))
         return (-excess / total).cpu().numpy()

@@ -35,7 +35,7 @@ class Solution:
 
 
 class Solver:
-    def __init__(self, setting: Setting, split: Split, designs: Sequence[Design], select: bool = True) -> None:
+    def __init__(self, setting: Setting, split: Split, designs: Sequence[Design], nest: bool = True) -> None:
         self.selection, parts = setting.selection, parts_of(designs)
         coordinates = [setting.coordinates[part][split.train.key] for part in parts]
         self.train, *self.tests = (
@@ -51,22 +51,25 @@ class Solver:
         for design in designs:
             batches.setdefault((len(design), len(design) > 1 and bool(per_cell & set(design))), []).append(design)
         self.slot = {design: (i, j) for i, batch in enumerate(batches.values()) for j, design in enumerate(batch)}
-        self.ridges = []
+        self.batches, self.ridges = list(batches.values()), []
         for batch in batches.values():
             members = torch.tensor([[parts.index(part) for part in d] for d in batch], device=test_rows.device)
             self.ridges.append(Ridge(members, self.train.rows, test_rows, self.penalties, setting.dtype))
 
-        rule = self.selection if select else None
-        self.press = [Press(ridge, self.train) for ridge in self.ridges if rule == "press"]
-        splits = setting.layout.inner_splits(split.train, setting.regime) if rule == "nested" else []
-        self.inner = [Solver(setting, inner, designs, select=False) for inner in splits]
+        self.press = [Press(ridge, self.train) for ridge in self.ridges if self.selection == "press"]
+        splits = setting.layout.inner_splits(split.train, setting.regime) if nest and self.selection == "nested" else []
+        self.inner = [Solver(setting, inner, designs, nest=False) for inner in splits]
 
-    def solve(self, draws: Draws) -> Solution:
+    def solve(self, draws: Draws, given: Mapping[Design, Tensor] | None = None) -> Solution:
+        """`given` has each design's penalty in each draw, if it is not to be chosen here."""
         mean, test_total, moments = self._moments(draws)
         excess = [ridge.excess(m) for ridge, m in zip(self.ridges, moments)]
         total = sum(draws.row_norms(test).sum(0) + test.count * mean.square().sum(1) for test in self.tests)
         total = total - 2 * (mean * test_total).sum(1)
-        return Solution(mean, total, moments, excess, self._choose(draws, moments, excess, mean))
+        if given is None:
+            return Solution(mean, total, moments, excess, self._choose(draws, moments, excess, mean))
+        choice = [torch.stack([given[design] for design in batch]) for batch in self.batches]
+        return Solution(mean, total, moments, excess, choice)
 
     def _moments(self, draws: Draws) -> tuple[Tensor, Tensor, list[Moments]]:
         train, *tests = (draws.sums(features) for features in (self.train, *self.tests))
@@ -90,6 +93,10 @@ class Solver:
             return [lowest(errors[..., : len(LADDER)]) for errors in pooled]
         fixed = penalties_for(self.selection).index(self.selection)
         return [torch.full(errors.shape[:2], fixed, device=errors.device) for errors in excess]
+
+    def choice(self, solution: Solution, design: Design) -> Tensor:
+        i, j = self.slot[design]
+        return solution.choice[i][j]
 
     def weights(self, solution: Solution, design: Design) -> Tensor:
         i, j = self.slot[design]

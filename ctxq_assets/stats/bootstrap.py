@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from ctxq_resources.errors import InputError
 
@@ -72,6 +71,8 @@ class Resampler:
 
     def estimate(self, gain: np.ndarray, total: np.ndarray) -> Estimate:
         """Σgain / Σtotal. For a skill, gain is ss_tot - ss_res; for a gap, ss_res(b) - ss_res(a)."""
+        from scipy.special import stdtrit  # here, so that a read-out alone needs only torch and NumPy
+
         sums = self.membership @ np.stack([gain, total])
         one_way = sums.sum(2) @ self._family_counts.T
         two_way = ((self._query_counts @ sums.transpose(0, 2, 1)) * self._family_counts).sum(2)

@@ -24,12 +24,15 @@ class Joint:
     def __init__(self, store: Store, orders: Sequence[ReadoutOrder]) -> None:
         self.store, self.orders, self.surface = store, orders, orders[0].surface
         self.packs = {TARGET: [load_pack(store, file)[TARGET] for file in self.surface.targets]}
+        self._names: dict[tuple[str, ...], str] = {}
         self.arms: dict[str, Arm] = {}
         self.rows: list[list[int]] = []  # by order: where its arms are among all
         for order in orders:
             for part, files in order.parts.items():
-                if self.name(order, part) not in self.packs:
-                    self.packs[self.name(order, part)] = [load_pack(store, file)[part] for file in files]
+                packs = [load_pack(store, file)[part] for file in files]
+                # Two parts can be the very same reads, as (ii) and (iii) often are. They are then fitted once.
+                name = self._names[part, *files] = digest(files, [pack.keys for pack in packs])
+                self.packs.setdefault(name, packs)
             names = []
             for spec in order.arms.values():
                 arm = _arm([self.name(order, part) for part in spec["parts"]], spec["blend"])
@@ -42,9 +45,8 @@ class Joint:
         self.layout = Layout.of(np.concatenate(valid, 1), self.surface.families, self.surface.folds)
         self.queries = valid[0].shape[1], valid[-1].shape[1]
 
-    @staticmethod
-    def name(order: ReadoutOrder, part: str) -> str:
-        return f"{part}@{digest(order.parts[part])}"
+    def name(self, order: ReadoutOrder, part: str) -> str:
+        return self._names[part, *order.parts[part]]
 
     def values(self, name: str, layer: int) -> np.ndarray:
         first, *second = (pack.layer(self.store, layer) for pack in self.packs[name])

@@ -11,7 +11,8 @@ from torch import Tensor
 from ctxq_assets.readout.arms import LADDER, RULES, Blend, Selection
 from ctxq_assets.readout.draws import permute_cells
 from ctxq_assets.readout.fold import training_sets
-from ctxq_assets.readout.reduction import CellRows, default_device, reduce_feature
+from ctxq_assets.readout.parallel import default_device
+from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.ridge_gate import ridge_gate
 from ctxq_assets.readout.scores import Readout, Scores, reduce_targets
 from ctxq_assets.readout.splits import Cells, Fold

@@ -9,5 +9,5 @@ generation:
   max_tokens: 16
 readout:
   rank: 16
-  permutations: 200
+  permutations: 100
 regeneration: 5

@@ -1,0 +1,1 @@
+"""Speed and calibration. `make bench` runs them all; docs/performance.md has the figures."""

@@ -1,0 +1,38 @@
+"""`ctxq run`, in small shards, that logs each piece of work and sends itself SIGKILL inside the one it is told to."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from ctxq_assets.cli import main
+from ctxq_assets.report import page, tables
+from ctxq_assets.tasks import model_task, readout_task
+
+log, fatal = Path(sys.argv.pop(1)), sys.argv.pop(1)
+model_task.SHARD_CELLS = 16
+page.FIGURES = {"headline": page.FIGURES["headline"]}
+
+
+def logged(module, name):
+    real = getattr(module, name)
+
+    def call(*arguments, **options):
+        with log.open("a") as file:
+            print(name, file=file)
+        if name == fatal and log.read_text().split().count(name) == (1 if module in (page, tables) else 2):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real(*arguments, **options)
+
+    setattr(module, name, call)
+
+
+for module, names in {
+    model_task: "generate capture",
+    readout_task: "_fit_layer _draw_layer",
+    tables: "get_table",
+    page: "findings",
+}.items():
+    for name in names.split():
+        logged(module, name)
+main()

@@ -1,0 +1,89 @@
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from ctxq_assets.commands.run import run
+from ctxq_resources.errors import CtxqError
+from tests.support.lab import TOPICS
+
+ROOT = Path(__file__).parents[1]
+FAKE_VLLM = """
+import os
+from types import SimpleNamespace as Record
+
+SamplingParams = Record
+
+class LLM:
+    def __init__(self, **options):
+        assert options["enable_prefix_caching"] and os.environ["VLLM_NO_USAGE_STATS"] == "1"
+        with open(os.environ["STARTS"], "a") as log:
+            print(os.getpid(), file=log)
+
+    def generate(self, prompts, sampling, use_tqdm):
+        assert sampling.temperature == 0
+        if sampling.max_tokens == 9:
+            raise MemoryError("the card is full")
+        answers = ([sum(p["prompt_token_ids"]) % 200 + 9, *sampling.stop_token_ids] for p in prompts)
+        return [Record(outputs=[Record(token_ids=answer)]) for answer in answers]
+"""
+
+
+def test_help_imports_nothing_heavy(lab):
+    result = lab.cli("--help", python=["-X", "importtime"])
+    assert "verify" in result.stdout and not re.search(r"\| (numpy|pydantic|dagster)$", result.stderr, re.MULTILINE)
+
+
+def test_an_error_is_one_message_and_leaves_the_results_alone(finished):
+    before = (finished.home / "skill.duckdb").read_bytes()
+    result = finished.edit(readout={"layers": [7]}).cli("run")
+    assert result.returncode == 1 and "layer 7 is out of range" in result.stderr and "Traceback" not in result.stderr
+    assert (finished.home / "skill.duckdb").read_bytes() == before
+    assert "Traceback" in finished.edit(seed="x").cli("status", "--traceback").stderr
+
+
+def test_round_genre_and_until_limit_a_run(lab, monkeypatch):
+    monkeypatch.setattr("ctxq_assets.report.page.FIGURES", {})
+    lab.write_queries("other", [f"why {topic}" for topic in TOPICS[:4]])
+    lab.with_transfer().edit(genres={"other": "other.csv"})
+    run(lab.project, ["pooled"], ["tasks"], "packs", False)
+    current = {name for name, status in lab.statuses().items() if status == "current"}
+    assert {"feature_packs_pool/pooled/tasks", "target_packs/parent/chat"} <= current
+    assert not [name for name in current if "other" in name or "mixed" in name or "fits" in name]
+    with pytest.raises(CtxqError, match="no round `polled`"):
+        run(lab.project, ["polled"], [], None, False)
+
+
+def test_vllm_runs_once_in_a_child_that_exits(lab, monkeypatch, tmp_path):
+    (tmp_path / "vllm.py").write_text(FAKE_VLLM)
+    for name, value in {
+        "PYTHONPATH": tmp_path,
+        "CTXQ_VLLM_PYTHON": sys.executable,
+        "STARTS": tmp_path / "starts",
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    lab.with_transfer().edit(model={"engine": "vllm"}).build("feature_packs_mix")
+    assert set(lab.results.table("completions").token_ids.map(len)) == {1}
+    (child,) = (tmp_path / "starts").read_text().split()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(child), 0)
+    with pytest.raises(CtxqError, match="vLLM failed: MemoryError: the card is full"):
+        lab.edit(generation={"max_tokens": 9}).build()
+
+
+def test_the_wheel_works_outside_the_checkout(finished, tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    script = f"import ctxq_assets.cli as cli; assert cli.__file__.startswith({str(site)!r}); cli.main()"
+    for arguments in (["init", "mine"], ["run", finished.path, "--until", "prompts"]):
+        subprocess.run(
+            [sys.executable, "-c", script, *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(site)},
+            check=True,
+        )
+    assert (tmp_path / "mine" / "contexts.jsonl").exists() and (finished.home / "report" / "index.html").exists()

@@ -1,0 +1,187 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from ctxq_assets.commands.status import status
+from ctxq_assets.commands.upkeep import gc, pin, verify
+from ctxq_assets.pipeline.plan import Plan
+from ctxq_assets.results import Results
+from ctxq_resources.errors import CtxqError, StoreError
+from tests.support.lab import CONTEXTS, TOPICS, assert_same_tables
+from tests.support.tiny import save_tiny_model
+
+NINE_QUERIES = [f"tell me about {topic}" for topic in (TOPICS[8], *TOPICS[:8])]
+
+
+def assets(built):
+    return {name.partition("/")[0] for name in built}
+
+
+def test_each_cell_is_generated_and_captured_once_and_rounds_share_their_fits(lab, calls):
+    lab.edit(regeneration=0).build("target_packs")
+    after_targets = dict(calls)
+    lab.build()
+    assert calls == after_targets | {"fitted": 2, "drawn": 2}
+    assert calls["generated"] == calls["targets"] == 56
+    assert lab.build() == []
+
+
+def test_lineage_records_the_revisions_that_were_read(reference):
+    lineage = reference.results.table("lineage", asset="fits", partition="mixed/chat")
+    read = dict(zip(lineage.input_asset + "/" + lineage.input_partition, lineage.input_revision))
+    for name in ("target_packs/parent/chat", "feature_packs_pool/pooled/chat", "feature_packs_mix/mixed/chat"):
+        assert read[name] == reference.state(name).manifest.revision
+
+
+def test_a_new_null_seed_refits_nothing(finished, reference, calls):
+    assert assets(finished.edit(readout={"null_seed": 1}).build()) == {"nulls", "contrasts"}
+    assert calls == {"drawn": 2}
+    assert not finished.results.table("nulls").skill.equals(reference.results.table("nulls").skill)
+
+
+def test_an_added_layer_fits_only_that_layer(finished, calls):
+    finished.edit(readout={"layers": [0, 1, 2]}).build()
+    assert calls == {"fitted": 1, "drawn": 1}
+
+
+def test_a_file_saved_anew_changes_nothing_downstream(finished):
+    path = finished.folder / "chat.csv"
+    path.write_bytes(path.read_text().replace("\n", "\r\n").replace(",", ";").encode("utf-8-sig"))
+    assert assets(finished.build()) == {"battery", "queries", "prompts"}
+
+
+def test_added_queries_and_contexts_cost_only_their_cells(finished, calls):
+    finished.write_queries("chat", NINE_QUERIES)  # every old query now has another id and position
+    finished.build("feature_packs_mix")
+    assert calls == {"generated": 7, "targets": 7, "features": 7 * 3 + 6}
+    calls.clear()
+    finished.write_contexts([{"id": "new", "family": "chat", "system": "Rhyme"}, *CONTEXTS])
+    finished.build("feature_packs_mix")
+    assert calls == {"generated": 9, "targets": 9, "features": 9 * 3 + 2}
+
+
+def test_rounds_from_the_study_file_do_only_what_they_change(finished, calls):
+    no_sink = {"parent": "pooled", "summary": {"skip": 1}, "contrasts": {"sink": "arm_full - pooled/arm_full"}}
+    finished.edit(rounds={"no_sink": no_sink}).build()
+    assert calls["features"] and not calls["generated"] and not calls["targets"]
+    contrasts, skill = (finished.results.table(name, layer=2, headline=True) for name in ("contrasts", "skill"))
+    full = skill[skill.arm == "arm_full"].set_index("round").skill
+    own = contrasts[contrasts["round"] == "no_sink"].set_index("name").value
+    assert set(own.index) == {"sink", "interaction", "context_vs_query"}
+    assert own["sink"] == pytest.approx(full["no_sink"] - full["pooled"])
+
+    calls.clear()
+    arms = {"arm_ctx": None, "wide": ["ctx", "qry_i", "full"]}
+    finished.edit(rounds={"ruled": {"selection": 10, "arms": arms}}).build()
+    assert calls == {"fitted": 2, "drawn": 2}
+    assert set(finished.results.table("penalties", round="ruled").penalty) == {10}
+
+    finished.edit(rounds={"terse": {"generation": {"max_tokens": 2}, "arms": ["arm_ctx"]}}).build()
+    assert calls["generated"] == 56 + 2 and not calls["features"]
+    assert finished.results.table("completions", round="terse").token_ids.map(len).max() == 2
+
+
+def test_status_says_what_is_stale_and_why_and_writes_nothing(finished, capsys):
+    finished.write_queries("chat", NINE_QUERIES)
+    before = sorted(finished.home.rglob("*"))
+    status(finished.project)
+    printed = capsys.readouterr().out
+    assert "chat.csv changed" in printed and "To generate: 7 cells, up to 28 tokens" in printed
+    assert sorted(finished.home.rglob("*")) == before
+    finished.build("prompts")
+    finished.edit(generation={"max_tokens": 3})
+    assert "`max_tokens`" in finished.state("completions/parent/chat").reason
+
+
+def test_a_pinned_round_keeps_its_revisions_until_the_pin_is_undone(finished, reference, calls):
+    pin(finished.project, "mixed", undo=False)
+    frozen = json.loads((finished.folder / "study.pins.json").read_text())["mixed"]["revisions"]
+    assert {"battery", "completions/parent/chat", "fits/pooled/chat"} <= set(frozen)
+    finished.write_queries("chat", NINE_QUERIES)
+    built = finished.edit(generation={"max_tokens": 3}, readout={"rank": 2}).build()
+    assert "fits/pooled/chat" in built and not any("mixed" in name for name in built)
+    gc(finished.project, yes=True, completions=True)
+
+    calls.clear()
+    child = {"parent": "mixed", "selection": 1, "contrasts": {"rule": "arm_qry_mix - pooled/arm_full"}}
+    finished.edit(rounds={"child": child}).build()
+    assert calls == {"fitted": 2, "drawn": 2}
+    pd.testing.assert_frame_equal(*(lab.results.table("contrasts", round="mixed") for lab in (finished, reference)))
+    lineage = finished.results.table("lineage", partition="child/chat", pinned=True)
+    assert len(lineage) and set(lineage.input_revision) <= set(frozen.values())
+    assert finished.results.activations("mixed/chat", "target", 1).shape[1] == 8
+    assert finished.results.activations("pooled/chat", "target", 1).shape[1] == 9
+
+    pin(finished.project, "mixed", undo=True)
+    assert finished.state("fits/mixed/chat").status == "stale" and not (finished.folder / "study.pins.json").exists()
+
+
+def test_a_rebuild_with_other_content_never_satisfies_a_pin(finished):
+    pin(finished.project, "mixed", undo=False)
+    lost = finished.state("completions/parent/chat").manifest.files["answers"]
+    store = finished.project.store
+    answers = store.get_json(lost)
+    for name in store.records("shards/answers"):
+        store.put_record(
+            name, {"files": {"answers": store.put_json({key: [9, 9 + i] for i, key in enumerate(answers)})}}
+        )
+    store.backend.delete(f"blobs/{finished.state('target_packs/parent/chat').manifest.files['index']}")
+    store.backend.delete(f"blobs/{lost}")
+    with pytest.raises(CtxqError, match="lacks target_packs/parent/chat at its pinned revision"):
+        finished.build()
+    assert finished.state("fits/pooled/chat").status == "current"
+    assert finished.results.table("skill", round="mixed").empty
+
+
+def test_changed_weights_make_everything_stale(lab, tmp_path):
+    folder = save_tiny_model(tmp_path / "own")
+    lab.edit(model={"name": "own"}).build("completions")
+    before = lab.results.table("completions").text.tolist()
+    save_tiny_model(folder, seed=1)
+    assert "completions/parent/chat" in lab.build("completions")
+    assert lab.results.table("completions").text.tolist() != before
+
+
+def test_gc_shows_then_drops_only_what_nothing_needs(finished, calls, capsys):
+    old = finished.state("fits/parent/chat").manifest.revision
+    finished.edit(generation={"max_tokens": 3}).build()
+    files = set(finished.home.rglob("*.*"))
+    gc(finished.project, yes=False, completions=False)
+    assert old in capsys.readouterr().out and set(finished.home.rglob("*.*")) == files
+    gc(finished.project, yes=True, completions=False)
+    verify(finished.project)
+    assert set(finished.home.rglob("*.*")) < files and finished.build() == []
+    calls.clear()
+    finished.edit(generation={"max_tokens": 4}).build()
+    assert not calls["generated"] and calls["fitted"]
+    gc(finished.project, yes=True, completions=True)
+    finished.edit(generation={"max_tokens": 3}).build("completions")
+    assert calls["generated"] == 56
+
+
+def test_gc_keeps_work_in_flight(lab, calls):
+    lab.build("target_packs")  # the features are captured, and not yet published
+    gc(lab.project, yes=True, completions=True)
+    calls.clear()
+    lab.build("feature_packs_mix")
+    assert not calls
+
+
+def test_a_home_can_be_moved_away_from_its_study(finished, reference, tmp_path):
+    moved = shutil.move(finished.home, tmp_path / "it's moved")
+    shutil.rmtree(finished.folder)
+    (moved / "skill.duckdb").unlink()
+    pd.testing.assert_frame_equal(Results(moved).table("skill"), reference.results.table("skill"))
+
+
+def test_a_store_from_a_newer_format_is_refused(finished):
+    finished.project.store.put_record("format", {"format": 2})
+    with pytest.raises(StoreError, match="format 2.*Upgrade ctxq"):
+        Plan(finished.project)
+
+
+def test_a_copied_study_is_current(finished, reference):
+    assert finished.build() == []
+    assert_same_tables(finished, reference)
