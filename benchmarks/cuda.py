@@ -42,8 +42,8 @@ def main() -> None:
     cosines = []
     for shard in in_shards([read for reads in grids for line in reads for read in line if read], 192):
         rows = {}
-        capturing += seconds(lambda: rows.update(capture(model, shard)))  # noqa: B023
-        auditing += seconds(lambda: cosines.extend(score["cosine"] for score in audit(model, shard, rows).scores))  # noqa: B023
+        capturing += seconds(lambda: rows.update(capture(model, shard)))
+        auditing += seconds(lambda: cosines.extend(score["cosine"] for score in audit(model, shard, rows).scores))
     tokens = sum(len(line.prefix) for line in grid.lines) + sum(len(p.suffix) + ANSWER for p in grid.by_key.values())
     share = 2 * tokens * sum(weight.numel() for weight in model.blocks.parameters()) / capturing / rate
     print(f"capture: {tokens / capturing:,.0f} tokens/s, {share:.0%} of that rate")
@@ -56,9 +56,8 @@ def main() -> None:
     layer = synthetic_grid(queries=16, hidden=64) if small else synthetic_grid()
     labels = {"families": layer.families, "query_folds": layer.query_folds}
     for rule in ("press", "nested"):
-        print(
-            f"evaluate, {rule}: {seconds(lambda r=rule: evaluate(layer.targets, layer.features, ARMS, **labels, selection=r)):.1f} s"
-        )
+        spent = seconds(lambda: evaluate(layer.targets, layer.features, ARMS, **labels, selection=rule))
+        print(f"evaluate, {rule}: {spent:.1f} s")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def baseline(results: Results) -> float:
         targets = np.nan_to_num(results.activations(f"{name}/main", "target", 1))
         grid = Grid(targets, features, np.array(labels["families"]), np.array(labels["query_folds"]))
         for regime, draws in {"both_unseen": 1000, "unseen_family": 0, "unseen_query": 0}.items():
-            total += seconds(lambda: fit_baseline(grid, arms, draws, regime)) * repeats(regime)  # noqa: B023
+            total += seconds(lambda: fit_baseline(grid, arms, draws, regime)) * repeats(regime)
     return total
 
 

@@ -37,9 +37,9 @@ def study_mix(model: Any, queries: int) -> tuple[PromptGrid, dict[str, list[int]
     lengths = np.repeat([22, 350, 1000], [32, 13, 5]) * rng.uniform(0.8, 1.2, 50)
     every, names = list(range(queries)), [str(index) for index in range(max(50, queries))]
     identity = ModelIdentity(
-        name="random", commit="0", hashes={}, dtype="float32", engine="transformers", for_gpu=False, date="", remote_code=False,
-        layers=config.num_hidden_layers, hidden=config.hidden_size, vocabulary=config.vocab_size, window=None,
-        stop_ids=[-1], rotary=True, attention_only=True, parameters=0,
+        name="random", commit="0", hashes={}, dtype="float32", engine="transformers", for_gpu=False, date="",
+        remote_code=False, layers=config.num_hidden_layers, hidden=config.hidden_size, vocabulary=config.vocab_size,
+        window=None, stop_ids=[-1], rotary=True, attention_only=True, parameters=0,
     )  # fmt: skip
     grid = PromptGrid(
         model=identity,

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -43,7 +44,7 @@ def test_two_runs_on_one_home_do_the_work_once_while_a_notebook_holds_the_tables
     with duckdb.connect(finished.home / "skill.duckdb") as notebook:
         runs = [subprocess.Popen(killable(finished, log, "none"), stdout=subprocess.DEVNULL) for _ in range(2)]
         assert [run.wait() for run in runs] == [0, 0]
-        assert notebook.sql("SELECT count(DISTINCT layer) FROM skill").fetchone() == (2,)
+        assert notebook.execute("SELECT count(DISTINCT layer) FROM skill").fetchone() == (2,)
         assert set(finished.results.table("skill").layer) == {0, 1, 2}
     assert log.read_text().split().count("_fit_layer") == 1
 
@@ -51,6 +52,13 @@ def test_two_runs_on_one_home_do_the_work_once_while_a_notebook_holds_the_tables
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def flip_target_bits(path):
+    data = bytearray(path.read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    data[start + json.loads(data[8:start])["target/1"]["data_offsets"][0]] ^= 1
     path.write_bytes(data)
 
 
@@ -72,12 +80,12 @@ def test_verify_names_a_damaged_file_and_a_run_rebuilds_it(finished, reference, 
     assert_same_tables(finished, reference)
 
 
-@pytest.mark.parametrize("damage", [flip_a_bit, truncate])
+@pytest.mark.parametrize("damage", [flip_target_bits, truncate])
 def test_a_damaged_pack_never_gives_a_number(finished, damage):
     damage(finished.home / "store" / "blobs" / finished.state("target_packs/parent/chat").manifest.files["shard 0"])
     with pytest.raises(StoreError, match="is corrupt"):
-        for round_, parts in {"parent": ["target", "full"], "pooled": ["full"], "mixed": ["qry_mix"]}.items():
-            [finished.results.activations(f"{round_}/chat", part, layer) for part in parts for layer in range(3)]
+        finished.edit(readout={"rank": 2}).build()
+    assert finished.results.table("cell_skill").empty
 
 
 def test_a_full_disk_is_explained_and_loses_nothing(lab, reference, monkeypatch, calls):

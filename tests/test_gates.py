@@ -175,9 +175,9 @@ def test_no_route_passes_a_failed_gate(finished, reference, monkeypatch):
     assert not materialize(["fits"], **{"dagster/backfill": "any"}).success
     assert not materialize(["target_packs"], **{SCHEDULED_TAG: "true"}).success
     with duckdb.connect(lab.home / "skill.duckdb", read_only=True) as database:
-        assert database.sql("SELECT (SELECT count(*) FROM skill) + (SELECT count(*) FROM cell_skill)").fetchone() == (
-            0,
-        )
+        assert database.execute(
+            "SELECT (SELECT count(*) FROM skill) + (SELECT count(*) FROM cell_skill)"
+        ).fetchall() == [(0,)]
         assert database.sql("SELECT gate FROM gates WHERE status = 'failed'").fetchall() == [("capture_identity",)]
     assert "parent/chat is left out from `target_packs` on" in (lab.home / "report" / "index.html").read_text()
     for partition in ("parent/chat", "pooled/chat"):
@@ -186,7 +186,9 @@ def test_no_route_passes_a_failed_gate(finished, reference, monkeypatch):
     with pytest.raises(CtxqError, match="failed"):
         lab.results.fitted_map("mixed/chat", "arm_qry_mix")
 
+    assert not materialize(dg.AssetSelection.checks_for_assets("target_packs")).success
     assert materialize(["target_packs"]).success
+    assert len(materialize(dg.AssetSelection.checks_for_assets("target_packs")).get_asset_check_evaluations()) == 4
     assert np.isfinite(lab.results.activations("parent/chat", "target", 1)).any()
     lab.edit(generation={"max_tokens": 4}).build()
     assert_same_tables(lab, reference)

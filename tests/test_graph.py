@@ -65,7 +65,8 @@ def test_a_cron_tick_launches_a_backfill_that_completes_and_the_next_launches_no
     server = subprocess.Popen(finished.command("ui", "--port", port), start_new_session=True)
 
     def schedule():
-        listing = "{ repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } schedules { scheduleState { ticks { status skipReason } } } } } } }"
+        listing = """{ repositoriesOrError { ... on RepositoryConnection { nodes {
+            name location { name } schedules { scheduleState { ticks { status skipReason } } } } } } }"""
         try:
             return graphql(listing)["repositoriesOrError"]["nodes"][0]
         except (OSError, IndexError):

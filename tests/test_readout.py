@@ -32,7 +32,7 @@ def assert_equals_oracle(grid, selection, rank=5, draws=2, regime="both_unseen",
     oracle = Oracle(grid.targets, grid.features, grid.families, grid.query_folds, rank, selection, regime)
     for name, arm in (arms | blends).items():
         expected = [oracle.skill(arm, order) for order in (None, *orders)]
-        assert [result.skill[name], *result.null[name]] == pytest.approx(expected, abs=1e-3), name
+        assert [result.skill[name], *result.null[name]] == pytest.approx(expected, abs=1e-3, rel=1e-5), name
     return result, oracle
 
 

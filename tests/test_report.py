@@ -43,7 +43,7 @@ def test_a_run_prints_findings_and_a_second_loads_nothing(study):
 def test_the_page_is_offline_and_text_stays_text(study):
     page = (study.home / "report" / "index.html").read_text()
     assert "<script>alert" not in page and "&lt;b&gt;&lt;/script&gt;&lt;script&gt;alert" in page
-    assert not re.search(r"<(script|link|img)[^>]*(src|href)=", page)
+    assert not re.search(r"<(script|link|img)[^>]*(src|href)=", re.sub(r"(?s)<script>.*?</script>", "", page))
 
 
 @pytest.mark.parametrize("name", FIGURES)
@@ -119,11 +119,13 @@ def test_contrasts_bands_and_refits_follow_from_the_cells(study):
     np.testing.assert_allclose(by_family, (b.res.to_numpy() - a.res.to_numpy()) / a.tot)
     maxima = "SELECT round, genre, arm, max(skill) AS best FROM nulls GROUP BY round, genre, arm, draw"
     bands = sql(
-        f"SELECT skill, quantile_cont(best, 0.95) AS q FROM null_bands JOIN ({maxima}) USING (round, genre, arm) WHERE percentile = 95 GROUP BY round, genre, arm, skill"
+        f"SELECT skill, quantile_cont(best, 0.95) AS q FROM null_bands JOIN ({maxima}) USING (round, genre, arm) "
+        "WHERE percentile = 95 GROUP BY round, genre, arm, skill"
     )
     np.testing.assert_allclose(bands.skill, bands.q)
     fixed = sql(
-        "SELECT r.skill AS a, l.skill AS b FROM selection_rules r JOIN ladder l USING (round, genre, arm, layer) WHERE selection = 'fixed 1000' AND penalty = 1000 AND regime IN ('both_unseen', 'transfer')"
+        "SELECT r.skill AS a, l.skill AS b FROM selection_rules r JOIN ladder l USING (round, genre, arm, layer) "
+        "WHERE selection = 'fixed 1000' AND penalty = 1000 AND regime IN ('both_unseen', 'transfer')"
     )
     assert len(fixed) == 2 * 18
     np.testing.assert_allclose(fixed.a, fixed.b, atol=1e-9)

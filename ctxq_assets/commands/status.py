@@ -28,9 +28,8 @@ def status(project: Project) -> None:
             f"{node!s:{width}}  {word:7}  {state.manifest.revision if state.manifest else detail}{pinned}",
             STYLES.get(word, "yellow"),
         )
-    say(
-        f"\nThe tables and report are {'behind' if behind(plan) else 'current'}. The store holds {size(sum(project.store.blobs().values()))}."
-    )
+    stored = size(sum(project.store.blobs().values()))
+    say(f"\nThe tables and report are {'behind' if behind(plan) else 'current'}. The store holds {stored}.")
     for line in describe(project, estimate(ahead, ahead.nodes)):
         say(line)
 
@@ -53,7 +52,8 @@ def describe(project: Project, cost: Cost) -> Iterator[str]:
     else:
         yield f"To generate: {cost.generated_cells:,} cells, up to {cost.generated_tokens:,} tokens."
         yield f"To capture: {cost.captured_cells:,} prompts, up to {cost.captured_tokens:,} tokens."
-        yield f"To fit: {cost.fitted_layers:,} layers, over all rounds and genres. To store: about {size(cost.stored_bytes)}."
+        yield f"To fit: {cost.fitted_layers:,} layers, over all rounds and genres."
+        yield f"To store: about {size(cost.stored_bytes)}."
     if cost.gpu_hours:
         start_up = (
             f", and {START_UP_HOURS * 60:.0f} minutes for each of up to {gce.gpus} {gce.provisioning} VMs to start"

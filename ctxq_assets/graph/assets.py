@@ -1,10 +1,17 @@
 """The software-defined assets, generated from the study's wiring."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import dagster as dg
 
-from ctxq_assets.graph.materializing import materialize_partition, materialize_report, materialize_tables
+from ctxq_assets.graph.materializing import (
+    materialize_partition,
+    materialize_report,
+    materialize_tables,
+    recorded_checks,
+)
 from ctxq_assets.graph.resources import StudyResource
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.wiring import ASSETS, FEATURE_ASSETS, MODEL_ASSETS, READOUT_ASSETS, Node
@@ -83,17 +90,19 @@ def _asset(plan: Plan, name: str) -> dg.AssetsDefinition:
         for gate in about.gates
     ]
 
-    @dg.asset(
-        name=name,
-        group_name=about.group,
-        description=about.description,
-        partitions_def=partitions,
-        deps=_dependencies(plan, name),
-        check_specs=checks,
-        pool=GPU_POOL if name in (*MODEL_ASSETS, *READOUT_ASSETS) else None,
+    deps = _dependencies(plan, name)
+    spec = dg.AssetSpec(
+        name, deps=deps, group_name=about.group, description=about.description, partitions_def=partitions
     )
-    def stage(context: dg.AssetExecutionContext, study: StudyResource, compute: ComputeResource):  # type: ignore[no-untyped-def]  # noqa: ANN202
-        yield from materialize_partition(context, study.project(), compute, about.gates)
+    pool = GPU_POOL if name in (*MODEL_ASSETS, *READOUT_ASSETS) else None
+
+    @dg.multi_asset(name=name, specs=[spec], check_specs=checks, can_subset=True, pool=pool)
+    def stage(context: dg.AssetExecutionContext, study: StudyResource, compute: ComputeResource) -> Iterator[Any]:
+        node = Node.named(f"{name}/{context.partition_key if partitions else ''}")
+        if context.selected_asset_keys:
+            yield from materialize_partition(context, study.project(), node, compute)
+        else:
+            yield from recorded_checks(context, study.project(), node)
 
     return stage
 

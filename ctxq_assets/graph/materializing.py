@@ -24,18 +24,15 @@ LOG_SECONDS = 20
 
 
 def materialize_partition(
-    context: dg.AssetExecutionContext, project: Project, compute: ComputeResource, gates: Sequence[str]
+    context: dg.AssetExecutionContext, project: Project, node: Node, compute: ComputeResource
 ) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
-    node = Node.named(
-        f"{context.asset_key.to_user_string()}/{context.partition_key if context.has_partition_key else ''}"
-    )
     tags = context.run.tags
     options = RunOptions(compute, _scope(tags, node), retry=SCHEDULED_TAG not in tags)
     try:
         with listening(lambda update: context.log.info(str(update)), LOG_SECONDS):
             manifest = build(project, node, options)
     except Exception as error:
-        yield from _checks(context, error.gates if isinstance(error, GateFailed) else [], gates, complete=False)
+        yield from _checks(context, error.gates if isinstance(error, GateFailed) else [])
         if CLI_TAG not in tags and not isinstance(error, InputError):
             _refresh_quietly(context, project)
         if isinstance(error, CtxqError):
@@ -46,9 +43,10 @@ def materialize_partition(
     read = {name: f"{revision}{' (pinned)' * (name in pinned)}" for name, revision in manifest.recipe.inputs.items()}
     facts = {key: value for key, value in manifest.info.items() if isinstance(value, int | str)}
     yield dg.MaterializeResult(
+        asset_key=node.asset,
         data_version=dg.DataVersion(manifest.revision),
         metadata={"revision": manifest.revision, "inputs": dg.MetadataValue.json(read), **facts},
-        check_results=list(_checks(context, manifest.gates, gates, complete=True)),
+        check_results=list(_checks(context, manifest.gates)),
     )
     # After a failure elsewhere, a backfill never reaches the views.
     statuses = {plan.state(other).status for other in plan.nodes}
@@ -62,13 +60,19 @@ def _scope(tags: Any, node: Node) -> frozenset[Node] | None:
     return None if "dagster/backfill" in tags else frozenset([node])
 
 
-def _checks(
-    context: dg.AssetExecutionContext, gates: Sequence[Gate], declared: Sequence[str], complete: bool
-) -> Iterator[dg.AssetCheckResult]:
+def recorded_checks(context: dg.AssetExecutionContext, project: Project, node: Node) -> Iterator[dg.AssetCheckResult]:
+    """For a selection of checks alone. Gates run with their asset, so this shows what they found then."""
+    state = Plan(project).state(node)
+    yield from _checks(context, state.gates)
+    if not state.manifest:
+        raise dg.Failure(f"{node} is {state.status}: {state.reason}")
+
+
+def _checks(context: dg.AssetExecutionContext, gates: Sequence[Gate]) -> Iterator[dg.AssetCheckResult]:
     """A selection without checks hides their results. The gates have run all the same."""
     selected = {key.name for key in context.selected_asset_check_keys}
     for gate in gates:
-        if gate.name in selected and gate.name in declared and (complete or gate.status != "skipped"):
+        if gate.name in selected:
             yield dg.AssetCheckResult(
                 check_name=gate.name,
                 passed=gate.status in ("passed", "skipped"),

@@ -1,4 +1,4 @@
-"""The scheduled backfill. A schedule's own run requests are unordered, so its job asks the web server for a real one."""
+"""The scheduled backfill. A schedule's run requests are unordered, so its job asks the web server for a real one."""
 
 import json
 import os
@@ -16,7 +16,9 @@ from ctxq_assets.report.views import behind
 UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 SURVEY = """query($run: ID!) {
   runOrError(runId: $run) { __typename }
-  partitionBackfillsOrError(filters: {statuses: [REQUESTED, CANCELING]}) { ... on PartitionBackfills { results { id } } }
+  partitionBackfillsOrError(filters: {statuses: [REQUESTED, CANCELING]}) {
+    ... on PartitionBackfills { results { id } }
+  }
 }"""
 LAUNCH = """mutation($params: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $params) {
@@ -37,12 +39,12 @@ def graphql(query: str, **variables: Any) -> dict[str, Any]:
 def backfill_parameters(nodes: list[Node], tags: dict[str, str]) -> dict[str, Any]:
     """These partitions, then the views."""
     keys: dict[str, list[str]] = {}
-    for node in nodes:
+    for node in (*nodes, Node("skill_tables"), Node("figures")):
         keys.setdefault(node.asset, []).append(node.partition)
     selectors = [
         {"assetKey": {"path": [asset]}}
         | ({"partitions": {"ranges": [{"start": key, "end": key} for key in listed]}} if any(listed) else {})
-        for asset, listed in (keys | {"skill_tables": [], "figures": []}).items()
+        for asset, listed in keys.items()
     ]
     return {
         "partitionsByAssets": selectors,

@@ -20,7 +20,7 @@ def build_prompts(
         pairs = zip(map(tuple, spans.suffixes), spans.headers)
         return Line(spans.prefix, [suffixes.setdefault(pair, len(suffixes)) for pair in pairs])
 
-    lines, faults, dropped = {}, list[str](), {}
+    lines, faults, dropped = dict[str, Line](), list[str](), dict[str, str]()
     for index, context in enumerate(battery):
         try:
             spans = template.with_context(context.conversation, texts)

@@ -14,6 +14,7 @@ from ctxq_assets.inputs.battery import Message
 from ctxq_assets.inputs.encoding import PLACEHOLDER, Encoder
 
 MARKER = "Zq7ctxqMarker7qZ"
+TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 ROLE_WORDS = 2  # a system turn's delimiters may spell this many words; more is a built-in prompt
 
 
@@ -39,11 +40,9 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any, options: dict[str, Any], date: str) -> None:
         self.tokenizer, self.encoder = tokenizer, Encoder(tokenizer)
-        self.options = {
-            "enable_thinking": False,
-            "strftime_now": datetime.fromisoformat(date).strftime,
-            **options,
-        }
+        today = datetime.fromisoformat(date)
+        source = TODAY.sub(lambda call: repr(today.strftime(call[2])), tokenizer.get_chat_template())
+        self.options = {"enable_thinking": False, "chat_template": source, **options}
         self.lead, _, self.ending = self.render([user(MARKER)]).rpartition(MARKER)
         self.header = self._beyond(self.ending, self.render([user(MARKER)], False).rpartition(MARKER)[2])
         bos = self.encoder.swap(tokenizer.bos_token or "")

@@ -126,4 +126,4 @@ class Project:
 
 def _store(study: Study, home: Path) -> Store:
     bucket = study.gce and f"gs://{study.gce.bucket.removeprefix('gs://')}"
-    return open_store(study.store or bucket or str(home / "store"), study.gce and study.gce.project)
+    return open_store(study.store or bucket or str(home / "store"), study.gce.project if study.gce else None)

@@ -74,13 +74,13 @@ def find_garbage(project: Project, completions: bool) -> Garbage:
         kept[manifest.revision] = manifest
         queue += filter(None, map(project.revisions.find, manifest.recipe.inputs.values()))
     files = {file for manifest in kept.values() for file in manifest.files.values()}
-    in_use = {key for m in answers if completions for key in store.get_json(m.files["answers"])}
+    in_use = {shelf for manifest in answers for shelf in manifest.info["shelves"]}
     unfinished = any(not state.manifest for state in states.values())
 
     def needed(name: str, shard: dict) -> bool:
         own = set(shard["files"].values())
         if name.startswith("shards/answers/"):
-            return unfinished or not completions or bool(in_use & store.get_json(shard["files"]["answers"]).keys())
+            return unfinished or not completions or name.rpartition("/")[0] in in_use
         return unfinished or own <= files or name.startswith("shards/downloads/")
 
     shards = store.records("shards")

@@ -7,7 +7,8 @@ from typing import TypeVar
 import torch
 
 MOST_WORKERS = 8  # past this, the interpreter's lock is the limit, and each worker takes more cores instead
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def default_device() -> torch.device:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ctxq_assets.report import labels
-from ctxq_assets.report.reading import Tables
+from ctxq_assets.report.reading import AT_HEADLINE, Tables
 from ctxq_assets.stats.verdicts import ALPHA
 
 WEAK_CHANGE = 0.5
@@ -28,7 +28,7 @@ def findings(tables: Tables) -> dict[str, list[str]]:
 
 
 def _about_the_targets(tables: Tables, genre: str) -> Iterator[str]:
-    sql = "FROM variance_shares SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer) WHERE genre = ? AND space = 'pca'"
+    sql = f"FROM variance_shares {AT_HEADLINE} WHERE genre = ? AND space = 'pca'"
     for row in tables(sql, genre).itertuples():
         whose = "" if row.round == "parent" else f"For the targets of round {row.round}: "
         yield (
@@ -44,7 +44,7 @@ def _about_the_reads(skill: pd.DataFrame) -> Iterator[str]:
         yield f"Held-out skill, {labels.round_label(name).lower()}: {reads}."
     yield f"{(skill.p_value <= ALPHA).sum()} of {len(skill)} read-outs beat their permutation null (p ≤ {ALPHA})."
     for row in skill[skill.above_ceiling].itertuples():
-        yield f"{row.round}/{row.arm} passes its in-sample ceiling ({row.skill:.3f} against {row.ceiling:.3f}): read it with care."
+        yield f"{row.round}/{row.arm} passes its in-sample ceiling ({row.skill:.3f} against {row.ceiling:.3f})."
 
 
 def _meaning(row: Any) -> str:
@@ -63,14 +63,20 @@ def _about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
             f"{labels.contrast_words(row.name)[0]} ({row.round}): {_meaning(row)}. The gap is {row.value:+.3f} "
             f"({row.low:+.3f} to {row.high:+.3f}), positive in {row.positive} families{closed}."
         )
-    sql = "FROM decomposability SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer) WHERE genre = ? ORDER BY rowid"
+    sql = f"FROM decomposability {AT_HEADLINE} WHERE genre = ? ORDER BY rowid"
     for row in tables(sql, genre).itertuples():
-        undefined = f"undefined: the full prompt's gain over the best single part, {row.denominator:+.3f}, is not above {row.guard:.3f}"
-        yield f"Decomposability ({row.round}) is {f'{row.value:.2f} ({row.low:.2f} to {row.high:.2f})' if row.defined else undefined}."
+        if row.defined:
+            yield f"Decomposability ({row.round}) is {row.value:.2f} ({row.low:.2f} to {row.high:.2f})."
+        else:
+            yield (
+                f"Decomposability ({row.round}) is undefined: the full prompt's gain over the best single part, "
+                f"{row.denominator:+.3f}, is not above {row.guard:.3f}."
+            )
 
 
 def _about_the_answers(tables: Tables, genre: str) -> Iterator[str]:
-    sql = """SELECT round, count(*) AS cells, favg(cut::INT) AS cut, favg(empty::INT) AS blank, count_if(imported)::INT AS imported
+    sql = """SELECT round, count(*) AS cells, favg(cut::INT) AS cut, favg(empty::INT) AS blank,
+                    count_if(imported)::INT AS imported
              FROM completions WHERE genre = ? GROUP BY round ORDER BY min(rowid)"""
     for row in tables(sql, genre).itertuples():
         yield (
@@ -98,8 +104,9 @@ def _caveats(tables: Tables) -> Iterator[str]:
         "SELECT DISTINCT round, pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"
     ).itertuples():
         yield (
-            f"Round {row.round} is pinned{f' through {row.pinned_by}' * (row.round != row.pinned_by)}: its fits and contrasts "
-            "use the frozen revisions of its ancestors, which may differ from those rounds as they are shown here."
+            f"Round {row.round} is pinned{f' through {row.pinned_by}' * (row.round != row.pinned_by)}: "
+            "its fits and contrasts use the frozen revisions of its ancestors, "
+            "which may differ from those rounds as they are shown here."
         )
     for row in tables("FROM gates WHERE status = 'warned'").itertuples():
         yield f"The {row.gate} gate warned on {row.asset}/{row.partition}: {row.detail}."

@@ -48,7 +48,9 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
             file.unlink()
     templates = Environment(loader=PackageLoader("ctxq_assets.report", "."), autoescape=True)
     templates.filters["from_json"] = json.loads
-    library = vl_convert.javascript_bundle().replace("</script", "<\\/script") if specs else ""
+    library = (
+        vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;").replace("</script", "<\\/script") if specs else ""
+    )
     html = templates.get_template("page.html").render(
         model=model, findings=found, figures=FIGURES, specs=specs, library=library, **rows
     )

@@ -8,6 +8,8 @@ import pandas as pd
 
 from ctxq_resources.store.database import open_database
 
+AT_HEADLINE = "SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer)"
+
 
 class Tables:
     def __init__(self, path: Path) -> None:

@@ -27,10 +27,11 @@ TYPES = (
 INTERVALS = "low high error registered_low registered_high crossed_low crossed_high"
 COLUMNS = {
     "cell_skill": "round genre regime arm layer context_id family query_id ss_res ss_tot",
-    "skill": f"round genre regime arm layer headline skill ambient_skill {INTERVALS} p_value p_sweep null_low null_high "
-    "ceiling above_ceiling",
+    "skill": f"round genre regime arm layer headline skill ambient_skill {INTERVALS} p_value p_sweep "
+    "null_low null_high ceiling above_ceiling",
     "family_skill": "round genre regime arm layer family skill",
-    "contrasts": f"round genre name layer headline formula value {INTERVALS} verdict reason registered_verdict fraction_closed",
+    "contrasts": f"round genre name layer headline formula value {INTERVALS} verdict reason "
+    "registered_verdict fraction_closed",
     "family_contrasts": "round genre name layer family value",
     "decomposability": "round genre layer presentation defined value low high denominator se_denominator guard",
     "nulls": "round genre regime arm layer draw skill",

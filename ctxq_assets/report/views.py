@@ -3,11 +3,13 @@
 import json
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.project import Project
 from ctxq_resources.store.backends import write_atomically
+from ctxq_resources.store.database import replace_database, twin
 from ctxq_resources.store.hashing import digest
 
 VERSION = 1  # raise it when the tables or the report change
@@ -31,8 +33,8 @@ def last_built(project: Project) -> dict[str, Any]:
 def behind(plan: Plan) -> list[str]:
     """The view assets that need rebuilding."""
     project, built, now = plan.project, last_built(plan.project), stamp(plan)
-    files = {"skill_tables": project.database, "figures": project.report}
-    return [view for view, file in files.items() if built.get(view) != now or not file.exists()]
+    needed = {"skill_tables": [project.database, twin(project.database)], "figures": [project.report]}
+    return [view for view, files in needed.items() if built.get(view) != now or not all(map(Path.exists, files))]
 
 
 def _note(project: Project, **built: Any) -> None:
@@ -42,7 +44,6 @@ def _note(project: Project, **built: Any) -> None:
 def refresh_tables(project: Project) -> Plan:
     from ctxq_assets.report.schema import SCHEMA
     from ctxq_assets.report.tables import batches
-    from ctxq_resources.store.database import replace_database
 
     with project.lock():
         plan = Plan(project)

@@ -3,7 +3,7 @@
 from ctxq_assets.pipeline.orders import imports_of
 from ctxq_assets.pipeline.step import RunOptions, Step
 from ctxq_assets.stages.model_work import complete
-from ctxq_assets.tasks.model_order import Backlog
+from ctxq_assets.tasks.model_order import Backlog, answer_shelf
 from ctxq_resources.model.identity import load_tokenizer
 from ctxq_resources.store.revisions import Output
 
@@ -19,10 +19,13 @@ def build(step: Step, options: RunOptions) -> Output:
         if tokens is not None
     }
     lengths = [len(answers[key]) if key in texts else imports.targets[key]["tokens"] for key in answers]
-    info = {
+    info: dict[str, object] = {
         "answers": len(answers),
         "empty": lengths.count(0),
         "cut": lengths.count(order.max_tokens),
         "imported": len(imports.answers.keys() | imports.targets.keys()),
     }
-    return Output({"answers": step.store.put_json(answers), "texts": step.store.put_json(texts)}, info)
+    shelves = [answer_shelf(step.store, grid.model, order.max_tokens, again).folder for again in (False, True)]
+    return Output(
+        {"answers": step.store.put_json(answers), "texts": step.store.put_json(texts)}, info | {"shelves": shelves}
+    )

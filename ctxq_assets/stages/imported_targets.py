@@ -10,8 +10,8 @@ from ctxq_assets.inputs.token_store import token_mean
 from ctxq_assets.pipeline.orders import import_sample
 from ctxq_assets.pipeline.step import Step
 from ctxq_assets.tasks.grid import TARGET, Imports, target_read
-from ctxq_assets.tasks.row_gates import ROUND_ERROR, cosines, distances, stored_row
-from ctxq_resources.gates import Gate, cosine_gate, enforce
+from ctxq_assets.tasks.row_gates import ROUND_ERROR, distances, stored_row
+from ctxq_resources.gates import Gate, cosine_gate, cosines, enforce
 from ctxq_resources.progress import Tracker
 from ctxq_resources.store.hashing import digest
 from ctxq_resources.store.shards import Place, Rows, places

@@ -56,7 +56,7 @@ def _outputs(project: Project) -> dict[Node, Output]:
         c for c in prepared.battery if c.family.lower() == "default"
     ]
     default = study.default_context or next((context.id for context in plain), None)
-    info = {
+    info: dict[str, Any] = {
         "contexts": len(prepared.battery),
         "default_context": default,
         "sources": prepared.provenance.get("", {}),

@@ -7,8 +7,8 @@ import numpy as np
 from ctxq_assets.pipeline.step import Step
 from ctxq_assets.tasks.grid import TARGET, target_read
 from ctxq_assets.tasks.model_order import ModelOrder, answer_shelf, row_shelf
-from ctxq_assets.tasks.row_gates import cosines, stored_row
-from ctxq_resources.gates import FAILS_UNDER, Gate
+from ctxq_assets.tasks.row_gates import stored_row
+from ctxq_resources.gates import FAILS_UNDER, Gate, cosines
 from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, places
 
@@ -20,7 +20,8 @@ def regeneration_check(
     grid, store, wanted = step.grid, step.store, set(order.again)
     again = answer_shelf(store, grid.model, order.max_tokens, again=True).known()
     stored = places(row_shelf(store, grid.model, again=True).usable())
-    layers, cells, files = grid.model.layers - step.view.study.lacks_last_layer, [], set()
+    layers = grid.model.layers - step.view.study.lacks_last_layer
+    cells, files = list[dict[str, Any]](), set[str]()
     for context, query in np.argwhere(targets.valid).tolist():
         prompt = grid.prompt(context, query)
         read = target_read(prompt, again.get(prompt.key)) if prompt.key in wanted else None
@@ -45,5 +46,6 @@ def regeneration_check(
         return Gate("regeneration", "skipped", "no cell was generated again"), named
     means = np.array([np.mean(cell["cosines"]) for cell in cells])
     low = int((means < FAILS_UNDER).sum())
-    detail = f"median cosine {np.median(means):.4f}; {low} of {len(cells)} cells under {FAILS_UNDER}; lowest {means.min():.4f}"
+    detail = f"median cosine {np.median(means):.4f}, lowest {means.min():.4f}"
+    detail += f"; {low} of {len(cells)} cells under {FAILS_UNDER}"
     return Gate("regeneration", "warned" if low else "passed", detail, [min(cell["cosines"]) for cell in cells]), named

@@ -9,15 +9,14 @@ import yaml
 from pydantic import ValidationError
 
 from ctxq_assets.inputs.tables import read_text
-from ctxq_assets.study import schema
 from ctxq_assets.study.rounds import resolve_rounds
-from ctxq_assets.study.schema import Study
+from ctxq_assets.study.schema import Block, Study
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.errors import InputError
 
 TEMPLATES = Path(__file__).parent / "templates"
 MOST_VALUES, DEEPEST, LARGEST_FILE = 20_000, 20, 2**20
-KEYS = sorted({key for block in (*schema.Block.__subclasses__(), GceSettings) for key in block.model_fields})
+KEYS = sorted({*GceSettings.model_fields, *(key for block in Block.__subclasses__() for key in block.model_fields)})
 PATTERN_HINTS = {
     "[key]": "a name has up to 48 letters, digits and underscores",
     "schedule": "must be a cron expression, such as `0 2 * * *`",

@@ -148,7 +148,7 @@ def _terms(text: str, round_: Round) -> list[Term]:
     matches = list(TERM.finditer(text))
     terms = [Term(-1 if match[1] == "-" else 1, match[2] or round_.name, match[3]) for match in matches]
     readable = "".join(match[0] for match in matches) == text and all(match[1] for match in matches[1:])
-    if not (readable and terms) or sum(term.sign for term in terms):
+    if not (readable and terms) or sum(term.sign for term in terms) != 0:
         raise ValueError(f"`{text}` is not a difference of arms, such as `arm_full - pooled/arm_full`")
     known = {ancestor.name: ancestor for ancestor in round_.ancestry}
     for term in terms:

@@ -48,7 +48,7 @@ class PromptGrid:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "PromptGrid":
-        nested = {
+        nested: dict[str, Any] = {
             "model": ModelIdentity(**fields["model"]),
             "lines": [Line(**line) for line in fields["lines"]],
             "alone": {part: Line(**line) for part, line in fields["alone"].items()},

@@ -1,6 +1,6 @@
 """What the read-out is asked to do for one round and genre, and where its layers are kept. It needs no torch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ctxq_resources.store.files import Store
@@ -39,7 +39,7 @@ class ReadoutOrder:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "ReadoutOrder":
-        return cls(**fields | {"surface": Surface(**fields["surface"])})
+        return replace(cls(**fields), surface=Surface(**fields["surface"]))
 
     def _shelf(self, store: Store, kind: str, *settings: Any) -> Shelf:
         return Shelf(store, kind, FIT_VERSION, asdict(self.surface), self.parts, list(self.arms.items()), *settings)

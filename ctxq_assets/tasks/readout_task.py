@@ -129,7 +129,7 @@ def _describe(joint: Joint, rows: CellRows) -> dict[str, np.ndarray]:
 def _store_rules(joint: Joint, layer: int, rules: dict[str, Scores], plain: list[str]) -> None:
     names = list(joint.arms)
     for order, members in zip(joint.orders, joint.rows):
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for rule, scores in rules.items():
             fitted = names if len(scores.ss_res) == len(names) else plain
             own = [fitted.index(names[row]) for row in members if names[row] in plain]

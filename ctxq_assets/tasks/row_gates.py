@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ctxq_assets.tasks.grid import part_of
-from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, require
+from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, cosines, require
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, key_number
@@ -47,12 +47,6 @@ def spans_gate(store: Store, parts: Iterable[PackedPart]) -> Gate:
             if stored[place.file][place.row] != key_number(key):
                 faults.append(f"row {place.row} of {place.file} is not the `{part_of(part.group)}` read of its cell")
     return require("spans", faults, f"{count:,} rows have their cell's tokens and span bounds")
-
-
-def cosines(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    a, b = rows.astype(float), reference.astype(float)
-    with np.errstate(invalid="ignore"):
-        return np.nan_to_num((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1), nan=-1)
 
 
 def distances(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:

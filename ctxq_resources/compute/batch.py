@@ -30,8 +30,9 @@ CALL: dict[str, Any] = {
 ENDED = {"SUCCEEDED", "FAILED", "CANCELLED"}
 WAITING = {"QUEUED", "SCHEDULED"}
 ADVICE = {
-    "QUOTA": "The project lacks quota: ask for more A100 80GB GPUs (preemptible ones, for spot) in this region, or lower `gce.gpus`.",
-    "POOL_EXHAUSTED": "The region is out of stock of A100s. Try later, another `gce.region`, or another `gce.provisioning`.",
+    "QUOTA": "The project lacks quota: ask for more A100 80GB GPUs (preemptible ones, for spot) in this region, "
+    "or lower `gce.gpus`.",
+    "POOL_EXHAUSTED": "A100s are out of stock. Try later, or another `gce.region` or `gce.provisioning`.",
     "50005": "It reached its time limit. Raise `gce.max_run_hours` or `gce.max_gpu_hours`.",
     "50001": "It was preempted more often than `gce.retries` allows.",
 }
@@ -113,7 +114,8 @@ class Batch:
                 raise CtxqError(f"job {job} ended as {state}: {events} {_advice(events)} Finished shards are kept.")
             if time.time() - queued_since > 60 * self.settings.queue_minutes:
                 raise CtxqError(
-                    f"job {job} was still queued after `gce.queue_minutes`, and was cancelled: {events} {_advice(events)}"
+                    f"job {job} was still queued after `gce.queue_minutes`, and was cancelled: "
+                    f"{events} {_advice(events)}"
                 )
             time.sleep(self.poll_seconds)
         self._settle(job, record, None)

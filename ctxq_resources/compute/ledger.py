@@ -21,6 +21,7 @@ def allowance(store: Store, settings: GceSettings, shares: int, estimate: float)
         needed = used + shares * attempts * (least + START_UP_HOURS)
         raise CtxqError(
             f"nothing was rented: {used:.1f} of the cap of {settings.max_gpu_hours:g} GPU hours is used, and this job "
-            f"could pass it with retries. Raise `gce.max_gpu_hours` to {needed + 0.05:.1f} or more, or lower `gpus` or `retries`"
+            f"could pass it with retries. Raise `gce.max_gpu_hours` to {needed + 0.05:.1f} or more, "
+            "or lower `gpus` or `retries`"
         )
     return int(hours * 3600), shares * attempts * (hours + START_UP_HOURS)

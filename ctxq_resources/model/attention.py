@@ -46,7 +46,8 @@ def _attend(
     attention, layers = _active[-1]
     scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
     options = Options(scale, kwargs.get("sliding_window"), kwargs.get("softcap"))
-    return attention(next(layers), *(x[0].transpose(0, 1) for x in (query, key, value)), options)[None], None
+    q, k, v = (x[0].transpose(0, 1) for x in (query, key, value))
+    return attention(next(layers), q, k, v, options)[None], None
 
 
 AttentionInterface.register(NAME, _attend)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ctxq_resources.gates import cosines
 from ctxq_resources.model.capture import span_means
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.reads import Pass, Read, by_prefix, passes_for
@@ -27,7 +28,7 @@ def distance(rows: Tensor, reference: Tensor) -> Tensor:
 
 
 def lowest_cosine(row: Tensor, reference: Tensor) -> float:
-    return float(torch.cosine_similarity(row.double(), reference.double(), dim=-1).nan_to_num(-1).min())
+    return float(cosines(row.numpy(), reference.numpy()).min())
 
 
 def _sample(reads: list[Read]) -> Iterator[Pass]:

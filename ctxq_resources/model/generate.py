@@ -83,7 +83,7 @@ def _on_whole_prompts(
     by_length: dict[int, list[Prompt]] = {}
     for prompt in prompts:
         by_length.setdefault(len(prompt.prefix) + len(prompt.suffix), []).append(prompt)
-    answers = {}
+    answers: dict[Prompt, list[int]] = {}
     for length, batch in by_length.items():
         ids = torch.tensor([prompt.prefix + prompt.suffix for prompt in batch], device=model.device)
         output = model.model.generate(

@@ -1,20 +1,33 @@
-"""Write a DuckDB file without ever taking the lock on the one that readers hold."""
+"""Write and read a DuckDB file that anyone may be holding.
 
+Whoever opens a DuckDB file for writing, as a notebook does by default, locks every other reader out. So the file
+is replaced rather than written to, and ctxq itself reads a private twin.
+"""
+
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-
-import duckdb
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from ctxq_resources.errors import StoreError
+
+if TYPE_CHECKING:  # a run with nothing to do must not pay for these imports
+    import duckdb
+    import pandas as pd
 
 SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
+def twin(path: Path) -> Path:
+    return path.with_name(f".private-{path.name}")
+
+
 def replace_database(
-    path: Path, schema: Mapping[str, Mapping[str, str]], batches: Iterable[tuple[str, pd.DataFrame]]
+    path: Path, schema: Mapping[str, Mapping[str, str]], batches: Iterable[tuple[str, "pd.DataFrame"]]
 ) -> None:
     """`schema` has each table's column types. The caller holds the home's lock."""
+    import duckdb
+
     partial = path.with_name(f".{path.name}.partial")
     leftovers = partial, partial.with_name(f"{partial.name}.wal")
     for file in leftovers:
@@ -28,17 +41,18 @@ def replace_database(
                 if len(rows):
                     database.register("batch", rows)
                     database.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")
+        partial.replace(twin(path))
+        shutil.copyfile(twin(path), partial)
+        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)  # a holder's log is of the old file
         partial.replace(path)
-    except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+    except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
         raise StoreError(f"cannot write {path}: {error}. The store is intact; make room, then run again") from error
     finally:
         for file in leftovers:
             file.unlink(missing_ok=True)
 
 
-def open_database(path: Path) -> duckdb.DuckDBPyConnection:
-    """Attached to a fresh connection: DuckDB would otherwise reuse a replaced file that this process holds."""
-    database = duckdb.connect(config=dict(SETTINGS))
-    literal = str(path).replace("'", "''")
-    database.execute(f"ATTACH '{literal}' AS results (READ_ONLY); USE results")
-    return database
+def open_database(path: Path) -> "duckdb.DuckDBPyConnection":
+    import duckdb
+
+    return duckdb.connect(twin(path), read_only=True, config=dict(SETTINGS))

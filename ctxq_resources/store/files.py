@@ -54,7 +54,7 @@ class Store:
         )
 
     def put_record(self, name: str, body: Any) -> None:
-        self._write(f"{name}.json", canonical({"checksum": digest(body), "body": body}))
+        self._write(f"{name}.json", json.dumps({"checksum": digest(body), "body": body}).encode())
 
     def record(self, name: str) -> Any:
         """None if there is none."""

@@ -57,10 +57,9 @@ class Oracle:
             return RidgeCV(SHORT[::-1], fit_intercept=False).fit(x, centred).alpha_
         if self.selection == "query_groups":
             groups = [self.query[train] == query for query in np.unique(self.query[train])]
-            solve = lambda p, out: np.linalg.solve(
-                x[~out].T @ x[~out] + p * np.eye(x.shape[1]), x[~out].T @ centred[~out]
-            )
-            return best(SHORT, [sum(np.sum((centred[g] - x[g] @ solve(p, g)) ** 2) for g in groups) for p in SHORT])
+            ridges = [Ridge(penalty, fit_intercept=False) for penalty in SHORT]
+            misses = ([centred[g] - r.fit(x[~g], centred[~g]).predict(x[g]) for g in groups] for r in ridges)
+            return best(SHORT, [np.sum(np.vstack(miss) ** 2) for miss in misses])
         if self.selection == "nested":
             families, folds = np.unique(self.family[train]), np.unique(self.fold[train])
             n = min(3, len(families), len(folds))

@@ -65,7 +65,12 @@ def tiny_tokenizer(template="built_in"):
 def save_tiny_model(folder, architecture="qwen2", seed=0, **changes):
     shape, template = ARCHITECTURES[architecture]
     tokenizer = tiny_tokenizer(template)
-    ids = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "bos_token_id": 0, "pad_token_id": 0}
+    ids = {
+        "vocab_size": len(tokenizer),
+        "eos_token_id": tokenizer.eos_token_id,
+        "bos_token_id": 0,
+        "pad_token_id": None,
+    }
     torch.manual_seed(seed)
     config = AutoConfig.for_model(architecture, **shape | ids | {"initializer_range": 0.15} | changes)
     model = AutoModelForCausalLM.from_config(config)

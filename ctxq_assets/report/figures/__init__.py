@@ -57,7 +57,8 @@ FIGURES = {
     "dilution": Figure(
         gaps.dilution,
         "One mean over the whole prompt, or two span means",
-        "Both read the same forward pass, and both are shown less the stitched pair. Families run from short to long contexts.",
+        "Both read the same forward pass, and both are shown less the stitched pair. "
+        "Families run from short to long contexts.",
     ),
     "regimes": Figure(skill.regimes, "Which axis is held out", "Bars are pooled skill; dots are families."),
     "shares": Figure(

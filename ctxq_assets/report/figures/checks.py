@@ -26,7 +26,8 @@ def _histogram(tables: Tables, cosines: str, row: str, unit: str) -> Chart:
 
 
 def regeneration(tables: Tables) -> Chart:
-    cells = "SELECT genre, '{}' AS summary, {}(cosine) AS cosine FROM regeneration GROUP BY round, genre, context_id, query_id"
+    cells = """SELECT genre, '{}' AS summary, {}(cosine) AS cosine FROM regeneration
+               GROUP BY round, genre, context_id, query_id"""
     return _histogram(
         tables,
         f"{cells.format('Mean of layers', 'avg')} UNION ALL {cells.format('Lowest layer', 'min')}",

@@ -3,8 +3,8 @@
 import altair as alt
 
 from ctxq_assets.report.figures.skill import headline_rule, layer_axis
-from ctxq_assets.report.figures.style import AT_HEADLINE, GREY, INK, Chart, Plot, zero_line
-from ctxq_assets.report.reading import Tables
+from ctxq_assets.report.figures.style import GREY, INK, Chart, Plot, zero_line
+from ctxq_assets.report.reading import AT_HEADLINE, Tables
 
 REACH = 1  # a gap with a collapsed arm is drawn at this size
 VERDICTS = {"positive": "#1b7f4b", "negative": "#c8372d", "inconclusive": INK, "withheld": "#c3c9d0"}

@@ -12,9 +12,10 @@ from ctxq_assets.report.figures.style import (
     skill_axis,
     zero_line,
 )
-from ctxq_assets.report.reading import Tables
+from ctxq_assets.report.reading import AT_HEADLINE, Tables
 
-BARS = "SELECT round, genre, arm, skill, low, high, ambient_skill, p_value, ceiling, null_low, null_high FROM skill WHERE headline"
+BARS = """SELECT round, genre, arm, skill, low, high, ambient_skill, p_value, ceiling, null_low, null_high
+          FROM skill WHERE headline"""
 WITH_FAMILIES = """SELECT round, genre, regime, arm, family, f.skill, s.skill AS pooled
                    FROM family_skill f JOIN skill s USING (round, genre, regime, arm, layer)"""
 # Presentation (ii) is shown only where it stands in for (i).
@@ -106,8 +107,8 @@ def rounds(tables: Tables) -> Chart:
 
 def layers(tables: Tables) -> Chart:
     sql = """SELECT round, genre, arm, layer, skill, p_sweep, headline, band FROM skill
-             JOIN (SELECT round, genre, max(skill) AS band FROM null_bands WHERE percentile = 97.5 GROUP BY ALL) USING (round, genre)
-             WHERE p_value NOT NULL ORDER BY skill.rowid"""
+             JOIN (SELECT round, genre, max(skill) AS band FROM null_bands WHERE percentile = 97.5 GROUP BY ALL)
+             USING (round, genre) WHERE p_value NOT NULL ORDER BY skill.rowid"""
     plot = Plot(tables, sql)
     x, y = layer_axis(), alt.Y("skill:Q", title="Held-out skill")
     tooltip = plot.tooltip("arm", "layer", "true_skill", "p_sweep")
@@ -134,7 +135,8 @@ def headline_rule() -> Chart:
 
 
 def predicted(tables: Tables) -> Chart:
-    sql = f"""SELECT round, arm, context_id, query_id, predicted::DECIMAL(18, 3) AS predicted, actual::DECIMAL(18, 3) AS actual
+    sql = f"""SELECT round, arm, context_id, query_id,
+                     predicted::DECIMAL(18, 3) AS predicted, actual::DECIMAL(18, 3) AS actual
               FROM predictions SEMI JOIN skill USING (round, genre)
               WHERE genre = (SELECT genre FROM skill ORDER BY rowid LIMIT 1) AND round IN ('parent', 'pooled', 'mixed')
                 AND arm SIMILAR TO 'arm_(concat.*|full|qry_mix)' AND {MAIN_ARMS}

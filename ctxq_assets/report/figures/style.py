@@ -26,7 +26,6 @@ ARM_COLOURS = [
 ]
 SPARE_COLOURS = ["#17becf", "#bcbd22", "#555555", "#ff9896", "#393b79"]
 SKILL_COLUMNS = ["skill", "low", "high", "null_low", "null_high", "pooled", "band"]
-AT_HEADLINE = "SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer)"
 
 
 class NothingToDraw(Exception):

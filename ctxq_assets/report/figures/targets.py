@@ -3,8 +3,8 @@
 import altair as alt
 
 from ctxq_assets.report.figures.skill import headline_rule, layer_axis
-from ctxq_assets.report.figures.style import ARM_COLOURS, AT_HEADLINE, GREY, HEIGHT, Chart, Plot
-from ctxq_assets.report.reading import Tables
+from ctxq_assets.report.figures.style import ARM_COLOURS, GREY, HEIGHT, Chart, Plot
+from ctxq_assets.report.reading import AT_HEADLINE, Tables
 
 
 def shares(tables: Tables) -> Chart:
