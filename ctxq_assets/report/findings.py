@@ -58,7 +58,11 @@ def _about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
                         WHERE (f.round, f.genre, f.name, f.layer) = (c.round, c.genre, c.name, c.layer)) AS positive
              FROM contrasts c WHERE headline AND genre = ? ORDER BY name != 'mixing', rowid"""
     for row in tables(sql, genre).itertuples():
-        closed = "" if pd.isna(row.fraction_closed) else f"; {row.fraction_closed:.0%} of the earlier gap closed"
+        closed = (
+            ""
+            if pd.isna(row.fraction_closed) or row.reason
+            else f"; {row.fraction_closed:.0%} of the earlier gap closed"
+        )
         yield (
             f"{labels.contrast_words(row.name)[0]} ({row.round}): {_meaning(row)}. The gap is {row.value:+.3f} "
             f"({row.low:+.3f} to {row.high:+.3f}), positive in {row.positive} families{closed}."

@@ -24,47 +24,47 @@ RULES = {"press": "Leave one cell out", "query_groups": "Leave one query out", "
 # What is compared, then what a positive and a negative verdict mean.
 CONTRASTS = {
     "interaction": (
-        "Full prompt less stitched",
+        "Full prompt minus stitched",
         "the full prompt is more readable than its two parts stitched together",
         "the stitched parts are more readable than the full prompt",
     ),
     "context_vs_query": (
-        "Context less query",
+        "Context minus query",
         "the context tells more about the answer than the query does",
         "the query tells more about the answer than the context does",
     ),
     "interaction_change": (
-        "Change in full less stitched",
+        "Change in full minus stitched",
         "span means help the full prompt against the stitched pair",
         "span means hurt the full prompt against the stitched pair",
     ),
     "query_change": (
         "Change in query only",
         "span means make the query more readable",
-        "span means make the query less readable",
+        "span means make the query minus readable",
     ),
     "mixing": (
-        "Seeing the context less masked",
+        "Seeing the context minus masked",
         "attention mixing adds readable information",
         "attention mixing removes readable information",
     ),
     "mixing_vs_empty": (
-        "Seeing the context less empty system",
+        "Seeing the context minus empty system",
         "a query that sees the context is more readable than one alone",
-        "a query that sees the context is less readable than one alone",
+        "a query that sees the context is minus readable than one alone",
     ),
     "stitch_best": (
-        "Mixed less stitched (empty system)",
+        "Mixed minus stitched (empty system)",
         "the mixed forward beats two separate forwards",
         "two separate forwards beat the mixed one",
     ),
     "stitch_matched": (
-        "Mixed less stitched (masked)",
+        "Mixed minus stitched (masked)",
         "the mixed forward beats the position-matched separate ones",
         "the position-matched separate forwards beat the mixed one",
     ),
     "dilution": (
-        "Two spans less whole span",
+        "Two spans minus whole span",
         "one mean over the whole prompt dilutes what two span means keep",
         "one mean over the whole prompt reads better than two span means",
     ),

@@ -25,7 +25,8 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
     with Tables(database) as tables:
         for name in FIGURES:
             if chart := draw(name, tables):
-                specs[name] = chart.to_dict(validate=False)
+                rows, chart.datasets = chart.datasets, {}  # plain already, and slow for Altair to walk
+                specs[name] = chart.to_dict(validate=False) | {"datasets": rows}
                 _save(specs[name], folder, name)
             tracker.advance()
         found = findings(tables)
@@ -39,7 +40,7 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
                 "SELECT DISTINCT input_asset, input_partition, input_revision FROM lineage WHERE pinned ORDER BY ALL"
             ),
         }
-        rows = {
+        shown = {
             name: frame.astype(object).where(frame.notna(), None).to_dict("records") for name, frame in listed.items()
         }
         model = tables.setting("model")
@@ -52,7 +53,7 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
         vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;").replace("</script", "<\\/script") if specs else ""
     )
     html = templates.get_template("page.html").render(
-        model=model, findings=found, figures=FIGURES, specs=specs, library=library, **rows
+        model=model, findings=found, figures=FIGURES, specs=specs, library=library, **shown
     )
     write_atomically(page, html.encode())
     return found

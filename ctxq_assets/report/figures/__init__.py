@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import altair as alt
 
 from ctxq_assets.report.figures import checks, gaps, penalties, skill, targets
-from ctxq_assets.report.figures.style import Chart, NothingToDraw
+from ctxq_assets.report.figures.style import THEME, Chart, NothingToDraw
 from ctxq_assets.report.reading import Tables
 
 
@@ -27,7 +27,8 @@ FIGURES = {
     "contrasts": Figure(
         gaps.overall,
         "Paired contrasts at the headline layer",
-        "The coloured line is the two-way interval that the verdict rests on. The grey one is the family bootstrap.",
+        "The coloured line is the two-way interval that the verdict rests on. The grey one is the family bootstrap. "
+        "In every figure, a gap past ±1 is drawn at ±1.",
     ),
     "families": Figure(
         skill.families, "Skill in each held-out family", "A dot is a family; the tick is the pooled skill."
@@ -57,7 +58,7 @@ FIGURES = {
     "dilution": Figure(
         gaps.dilution,
         "One mean over the whole prompt, or two span means",
-        "Both read the same forward pass, and both are shown less the stitched pair. "
+        "Both read the same forward pass, and both are shown minus the stitched pair. "
         "Families run from short to long contexts.",
     ),
     "regimes": Figure(skill.regimes, "Which axis is held out", "Bars are pooled skill; dots are families."),
@@ -108,11 +109,7 @@ def draw(name: str, tables: Tables) -> Chart | None:
         chart = FIGURES[name].make(tables)
     except NothingToDraw:
         return None
-    return (
-        chart.properties(title=alt.Title(FIGURES[name].title, anchor="start", fontSize=16, offset=12))
-        .configure(font="Helvetica, Arial, sans-serif")
-        .configure_axis(labelLimit=300, gridColor="#eceff2", titleFontWeight="normal", labelFontSize=11)
-        .configure_header(labelFontSize=12, labelFontWeight="bold", title=None)
-        .configure_legend(labelLimit=300)
-        .configure_view(stroke="#d5dae0")
-    )
+    # Altair copies a chart, rows and all, at each call, so these are set in place.
+    chart.title = alt.Title(FIGURES[name].title, anchor="start", fontSize=16, offset=12)
+    chart.config = alt.Config(**THEME)
+    return chart

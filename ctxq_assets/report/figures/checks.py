@@ -22,7 +22,7 @@ def _histogram(tables: Tables, cosines: str, row: str, unit: str) -> Chart:
         .encode(x=x, x2="stop:Q", y=y, y2=alt.datum(0), tooltip=[f"{unit}:Q", "lowest_cosine:Q"])
     )
     limit = alt.Chart().transform_aggregate(rows="count()").mark_rule(color="#c8372d").encode(x=alt.datum(-2))
-    return plot.panels(bars, limit, row=row, height=110, y="independent")
+    return plot.grid(bars, limit, row=row, height=110).resolve_scale(y="independent")
 
 
 def regeneration(tables: Tables) -> Chart:

@@ -29,13 +29,12 @@ def overall(tables: Tables) -> Chart:
     colour = alt.Color(
         "verdict:N", title="Verdict", scale=alt.Scale(domain=list(VERDICTS), range=list(VERDICTS.values()))
     )
-    return plot.panels(
+    return plot.strips(
         zero_line(),
         base.mark_rule(color=GREY, yOffset=6).encode(x="registered_low:Q", x2="registered_high:Q"),
         base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q", color=colour),
         base.mark_circle(size=55, opacity=1).encode(x=alt.X("value:Q", title=GAP), color=colour, tooltip=tooltip),
-        height=alt.Step(24),
-        y="independent",
+        step=24,
     )
 
 
@@ -44,7 +43,7 @@ def by_family(tables: Tables) -> Chart:
     shape, tooltip = alt.Shape("family:N", title="Family"), plot.tooltip("name", "family", "true_value")
     dots = alt.Chart().mark_point(color=INK, size=35, strokeWidth=1)
     dots = dots.encode(x=alt.X("value:Q", title=GAP), y=plot.y("name"), shape=shape, tooltip=tooltip)
-    return plot.panels(zero_line(), dots, height=alt.Step(24), y="independent")
+    return plot.strips(zero_line(), dots, step=24)
 
 
 def by_layer(tables: Tables) -> Chart:
@@ -57,9 +56,7 @@ def by_layer(tables: Tables) -> Chart:
     band = base.mark_area(color=GREY, opacity=0.3).encode(y="low:Q", y2="high:Q")
     line = base.mark_line(color=INK, strokeWidth=1.5, point={"size": 10, "color": INK})
     line = line.encode(y=alt.Y("value:Q", title=None, axis=alt.Axis(tickCount=3)), tooltip=tooltip)
-    chart = plot.panels(zero_line("y"), headline_rule(), band, line, row="name", height=60, y="independent")
-    chart.facet.row.header = alt.Header(labelAngle=0, labelAlign="left", labelFontWeight="normal", labelFontSize=11)
-    return chart
+    return plot.grid(zero_line("y"), headline_rule(), band, line, row="name", height=60).resolve_scale(y="independent")
 
 
 def dilution(tables: Tables) -> Chart:
@@ -71,7 +68,7 @@ def dilution(tables: Tables) -> Chart:
               ORDER BY length, 2, genre, arm"""
     plot = _plot(tables, sql)
     x, tooltip = (
-        alt.X("value:Q", title="Skill less the stitched pair's"),
+        alt.X("value:Q", title="Skill minus the stitched pair's"),
         plot.tooltip("family", "arm", "true_value"),
     )
     bars = (
@@ -79,4 +76,4 @@ def dilution(tables: Tables) -> Chart:
         .mark_bar()
         .encode(x=x, y=plot.y("family"), yOffset="arm:N", color=plot.colour(True), tooltip=tooltip)
     )
-    return plot.panels(bars, zero_line(), row=None, height=alt.Step(13))
+    return plot.grid(bars, zero_line(), row=None, height=alt.Step(13))

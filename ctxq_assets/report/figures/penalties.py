@@ -18,7 +18,7 @@ def ladder(tables: Tables) -> Chart:
     plot = Plot(tables, sql)
     y, tooltip = alt.Y("skill:Q", title="Held-out skill"), plot.tooltip("arm", "penalty", "true_skill")
     lines = alt.Chart().mark_line(point={"size": 14}, strokeWidth=1.5)
-    return plot.panels(
+    return plot.grid(
         zero_line("y"),
         lines.encode(x=_penalty_axis(), y=y, color=plot.colour(True), tooltip=tooltip),
         height=HEIGHT,
@@ -26,8 +26,8 @@ def ladder(tables: Tables) -> Chart:
 
 
 def _by_rule(plot: Plot) -> Chart:
-    """Each genre's rounds are rows of panels, and the rules are columns."""
-    plot.rows["panel"] = plot.rows.genre + ": " + plot.rows["round"].str.replace(r".*\((.*)\)", r"\1", regex=True)
+    """Each genre and round is a strip, and the rules are its columns."""
+    plot.rows["panel"] = plot.rows.genre + ": " + plot.rows["round"]
     return alt.Chart().encode(y=plot.y("arm"))
 
 
@@ -43,7 +43,7 @@ def rules(tables: Tables) -> Chart:
     dots = base.mark_circle(color=INK, size=6, opacity=0.5).encode(
         x="skill:Q", tooltip=plot.tooltip("family", "query_fold", "true_skill")
     )
-    return plot.panels(bars, dots, row="panel", column="selection", height=alt.Step(14), width=180, y="independent")
+    return plot.strips(bars, dots, row="panel", column="selection", step=14)
 
 
 def choices(tables: Tables) -> Chart:
@@ -57,4 +57,4 @@ def choices(tables: Tables) -> Chart:
     circles = (
         _by_rule(plot).mark_circle(opacity=1).encode(x=_penalty_axis(), size=size, color=plot.colour(), tooltip=tooltip)
     )
-    return plot.panels(circles, row="panel", column="selection", height=alt.Step(14), y="independent")
+    return plot.strips(circles, row="panel", column="selection", step=14)

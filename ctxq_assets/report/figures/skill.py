@@ -3,7 +3,6 @@
 import altair as alt
 
 from ctxq_assets.report.figures.style import (
-    AT_HEADLINE,
     GREY,
     HEIGHT,
     INK,
@@ -23,12 +22,12 @@ MAIN_ARMS = """(arm NOT SIMILAR TO 'arm_(qry|concat)_iii?' OR
                 (arm LIKE '%\\_ii' ESCAPE '\\' AND NOT EXISTS (FROM skill WHERE arm = 'arm_qry_i')))"""
 
 
-def _bars(plot: Plot, *more: Chart) -> Chart:
+def _bars(plot: Plot, label_after: list[str], *more: Chart) -> Chart:
     base = alt.Chart().encode(y=plot.y("arm"))
     tooltip = plot.tooltip("arm", "true_skill", "ambient_skill", "p_value", "ceiling")
-    plot.rows["label_at"] = plot.rows[["high", "ceiling"]].max(axis=1).clip(lower=0)
+    plot.rows["label_at"] = plot.rows[label_after].max(axis=1).clip(lower=0)
     plot.rows["room"] = plot.rows.label_at + 0.17 * (plot.rows.label_at.max() - min(0, plot.rows.low.min()))
-    return plot.panels(
+    return plot.strips(
         base.mark_bar().encode(x=skill_axis(), color=plot.colour(), tooltip=tooltip),
         base.mark_rule(color=INK).encode(x="low:Q", x2="high:Q"),
         base.mark_text(align="left", dx=4, fontSize=10).encode(
@@ -36,20 +35,20 @@ def _bars(plot: Plot, *more: Chart) -> Chart:
         ),
         base.mark_point(opacity=0).encode(x="room:Q"),
         *(layer.encode(y=plot.y("arm")) for layer in more),
-        y="independent",
     )
 
 
 def headline(tables: Tables) -> Chart:
     return _bars(
         Plot(tables, BARS),
+        ["high", "ceiling"],
         alt.Chart().mark_bar(color=GREY, opacity=0.55).encode(x="null_low:Q", x2="null_high:Q"),
         alt.Chart().mark_tick(color=INK, thickness=2).encode(x="ceiling:Q"),
     )
 
 
 def presentations(tables: Tables) -> Chart:
-    return _bars(Plot(tables, f"{BARS} AND arm SIMILAR TO 'arm_(qry|concat)_i+'"))
+    return _bars(Plot(tables, f"{BARS} AND arm SIMILAR TO 'arm_(qry|concat)_i+'"), ["high"])
 
 
 def families(tables: Tables) -> Chart:
@@ -59,7 +58,7 @@ def families(tables: Tables) -> Chart:
     dots = base.mark_point(filled=True, size=45, opacity=0.85).encode(
         x=skill_axis(), color=plot.colour(), shape=shape, tooltip=tooltip
     )
-    return plot.panels(zero_line(), dots, base.mark_tick(color=INK).encode(x="min(pooled):Q"), y="independent")
+    return plot.strips(zero_line(), dots, base.mark_tick(color=INK).encode(x="min(pooled):Q"))
 
 
 def _bars_with_dots(plot: Plot, within: str | None = None) -> list[Chart]:
@@ -82,12 +81,12 @@ def _bars_with_dots(plot: Plot, within: str | None = None) -> list[Chart]:
 
 def regimes(tables: Tables) -> Chart:
     plot = Plot(tables, f"{WITH_FAMILIES} {AT_HEADLINE} WHERE regime != 'transfer' AND {MAIN_ARMS}")
-    return plot.panels(*_bars_with_dots(plot, "regime"), height=alt.Step(11), y="independent")
+    return plot.strips(*_bars_with_dots(plot, "regime"), step=11)
 
 
 def transfer(tables: Tables) -> Chart:
     plot = Plot(tables, f"{WITH_FAMILIES} WHERE headline AND regime = 'transfer'")
-    return plot.panels(*_bars_with_dots(plot), y="independent")
+    return plot.strips(*_bars_with_dots(plot))
 
 
 def rounds(tables: Tables) -> Chart:
@@ -100,9 +99,7 @@ def rounds(tables: Tables) -> Chart:
         plot.tooltip("arm", "round", "true_skill"),
     )
     dots = base.mark_point(filled=True, size=70, opacity=1).encode(x=skill_axis(), shape=shape, tooltip=tooltip)
-    return plot.panels(
-        zero_line(), dots, base.mark_rule().encode(x="low:Q", x2="high:Q"), row=None, height=alt.Step(15)
-    )
+    return plot.grid(zero_line(), dots, base.mark_rule().encode(x="low:Q", x2="high:Q"), row=None, height=alt.Step(15))
 
 
 def layers(tables: Tables) -> Chart:
@@ -118,7 +115,7 @@ def layers(tables: Tables) -> Chart:
         .encode(x=x, y=y, color=plot.colour(True), tooltip=tooltip)
     )
     band = alt.Chart().mark_rule(color=INK, strokeDash=[4, 3]).encode(y="max(band):Q")
-    return plot.panels(headline_rule(), band, lines, height=HEIGHT + 20)
+    return plot.grid(headline_rule(), band, lines, height=HEIGHT + 20)
 
 
 def layer_axis() -> alt.X:
@@ -156,4 +153,4 @@ def predicted(tables: Tables) -> Chart:
     dots = alt.Chart().mark_circle(size=12, opacity=0.5).encode(x=x, y=y, color=plot.colour(True), tooltip=tooltip)
     ends = {"x": alt.datum(-reach), "y": alt.datum(-reach), "x2": alt.datum(reach), "y2": alt.datum(reach)}
     diagonal = alt.Chart().transform_aggregate(rows="count()").mark_rule(color=GREY).encode(**ends)
-    return plot.panels(dots, diagonal, row="read", column="round", height=200)
+    return plot.grid(dots, diagonal, row="read", column="round", height=200)

@@ -1,5 +1,6 @@
 """What the figures share: labels, one colour an arm, and axes that survive a collapsed arm."""
 
+import json
 from typing import Any
 
 import altair as alt
@@ -25,6 +26,13 @@ ARM_COLOURS = [
     "#c77dbb",
 ]
 SPARE_COLOURS = ["#17becf", "#bcbd22", "#555555", "#ff9896", "#393b79"]
+THEME = {
+    "font": "Helvetica, Arial, sans-serif",
+    "axis": {"labelLimit": 300, "gridColor": "#eceff2", "titleFontWeight": "normal", "labelFontSize": 11},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "title": None},
+    "legend": {"labelLimit": 300},
+    "view": {"stroke": "#d5dae0"},
+}
 SKILL_COLUMNS = ["skill", "low", "high", "null_low", "null_high", "pooled", "band"]
 
 
@@ -74,7 +82,7 @@ class Plot:
         return alt.Color("arm:N", scale=scale, title=None, legend=alt.Legend(symbolOpacity=1) if legend else None)
 
     def y(self, column: str) -> alt.Y:
-        return alt.Y(f"{column}:N", sort=self.order(column), title=None)
+        return alt.Y(f"{column}:N", sort=self.order(column), title=None, axis=alt.Axis(minExtent=215))
 
     def tooltip(self, *columns: str) -> list[alt.Tooltip]:
         titles = {"true_skill": "skill", "name": "contrast", "true_value": "gap"}
@@ -85,24 +93,38 @@ class Plot:
             for column in columns
         ]
 
-    def panels(
-        self,
-        *layers: Chart,
-        row: str | None = "round",
-        column: str = "genre",
-        height: Any = None,
-        width: int = WIDTH,
-        **resolve: str,
-    ) -> Chart:
-        """With no `height`, a panel grows with its rows."""
-        values = self.rows.round(9).astype(object).where(self.rows.notna(), None).to_dict("records")
-        facets = {"column": alt.Column(f"{column}:N", sort=self.order(column))}
-        if row:
-            facets["row"] = alt.Row(f"{row}:N", sort=self.order(row))
-        layered = alt.layer(*layers).properties(width=width, height=height or alt.Step(18))
-        chart = layered.facet(data=alt.NamedData("rows"), spacing=14, **facets).resolve_scale(**resolve)
-        chart.datasets = {"rows": values}
+    def _facet(self, channel: Any, column: str, **header: Any) -> Any:
+        """By position: Vega-Lite's own sort can part a facet's labels from its panels."""
+        names = self.order(column)
+        self.rows[f"{column}_position"] = self.rows[column].map(names.index)
+        label = f"{json.dumps(names)}[datum.value]"
+        return channel(f"{column}_position:O", header=alt.Header(labelExpr=label, **header))
+
+    def _with_data(self, chart: Chart) -> Chart:
+        chart.datasets = {"rows": self.rows.round(9).astype(object).where(self.rows.notna(), None).to_dict("records")}
         return chart
+
+    def grid(self, *layers: Chart, row: str | None = "round", column: str = "genre", height: Any = HEIGHT) -> Chart:
+        """Panels that share both axes."""
+        flat = {"labelAngle": 0, "labelAlign": "left"} if row == "name" else {}
+        facets = {
+            "column": self._facet(alt.Column, column),
+            **({"row": self._facet(alt.Row, row, **flat)} if row else {}),
+        }
+        layered = alt.layer(*layers).properties(width=WIDTH, height=height)
+        return self._with_data(layered.facet(data=alt.NamedData("rows"), spacing=14, **facets))
+
+    def strips(self, *layers: Chart, row: str = "round", column: str = "genre", step: int = 18) -> Chart:
+        """A titled strip of panels for each `row`, as tall as its own categories need."""
+        columns, layered = self._facet(alt.Column, column), alt.layer(*layers)
+        layered = layered.properties(width=min(WIDTH, 3 * WIDTH // len(self.order(column))), height=alt.Step(step))
+        strips = [
+            layered.facet(data=alt.NamedData("rows"), column=columns, spacing=14)
+            .transform_filter(alt.FieldEqualPredicate(field=row, equal=name))
+            .properties(title=alt.Title(name, anchor="start", fontSize=13, offset=-12))
+            for name in self.order(row)
+        ]
+        return self._with_data(alt.vconcat(*strips, spacing=12).resolve_scale(x="shared"))
 
 
 def skill_axis(column: str = "skill") -> alt.X:

@@ -3,7 +3,7 @@
 import altair as alt
 
 from ctxq_assets.report.figures.skill import headline_rule, layer_axis
-from ctxq_assets.report.figures.style import ARM_COLOURS, GREY, HEIGHT, Chart, Plot
+from ctxq_assets.report.figures.style import ARM_COLOURS, GREY, Chart, Plot
 from ctxq_assets.report.reading import AT_HEADLINE, Tables
 
 
@@ -20,7 +20,7 @@ def shares(tables: Tables) -> Chart:
         alt.Color("source:N", scale=scale, title=None),
     )
     lines = lines.encode(x=layer_axis(), y=y, color=colour, tooltip=plot.tooltip("source", "layer", "share"))
-    return plot.panels(headline_rule(), lines, row="space", height=HEIGHT)
+    return plot.grid(headline_rule(), lines, row="space")
 
 
 def context_strength(tables: Tables) -> Chart:
@@ -36,4 +36,4 @@ def context_strength(tables: Tables) -> Chart:
         shape=alt.Shape("family:N", title="Family"),
         tooltip=plot.tooltip("context_id", "family", "changed", "distance", "shift"),
     )
-    return plot.panels(dots, row=None, height=220)
+    return plot.grid(dots, row=None, height=220)
