@@ -30,7 +30,9 @@ Until = StrEnum("Until", ["prompts", "completions", "packs", "fits", "nulls"])
 def _open(study: str, home: Path | None) -> "Project":
     from ctxq_assets.pipeline.project import Project
 
-    return Project.open(study, home)
+    project = Project.open(study, home)
+    print(f"Study: {'the built-in demo' if study == 'demo' else project.path}. Home: {project.home}", flush=True)
+    return project
 
 
 @app.callback()

@@ -13,7 +13,7 @@ from ctxq_assets.pipeline.step import Step
 from ctxq_assets.pipeline.wiring import Node, pack_of
 from ctxq_assets.report.reading import Tables
 from ctxq_assets.report.schema import SCHEMA
-from ctxq_assets.report.views import behind, refresh_tables
+from ctxq_assets.report.views import behind, rebuild_tables
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_resources.errors import InputError, StoreError
 from ctxq_resources.store.packs import load_pack
@@ -36,7 +36,8 @@ class Results:
     def _tables(self) -> Tables:
         project = Project.last_run(self.home)
         if "skill_tables" in behind(Plan(project)):
-            refresh_tables(project)
+            with project.lock():  # a run may finish while this waits
+                rebuild_tables(Plan(Project.last_run(self.home)))
         return Tables(project.database)
 
     def sql(self, query: str, *parameters: Any) -> pd.DataFrame:
@@ -44,12 +45,13 @@ class Results:
             return tables(query, *parameters)
 
     def table(self, table: str, /, **equal: Any) -> pd.DataFrame:
-        """A table's rows, where each named column has the given value."""
+        """A table's rows, where each named column has the given value, or one of a list."""
         _one_of("table", table, SCHEMA)
         for column in equal:
             _one_of("column", column, SCHEMA[table])
-        conditions = "".join(f' AND "{column}" = ?' for column in equal)
-        return self.sql(f"FROM {table} WHERE true{conditions}", *equal.values())
+        conditions = "".join(f' AND "{column}" IN ?' for column in equal)
+        values = (value if isinstance(value, list) else [value] for value in equal.values())
+        return self.sql(f"FROM {table} WHERE true{conditions}", *values)
 
     def chart(self, name: str) -> Any:
         """One of the report's figures, as an Altair chart."""

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
-
 from ctxq_resources.errors import CtxqError
 
 Status = Literal["passed", "warned", "failed", "skipped"]
@@ -24,14 +22,6 @@ def require(name: str, faults: Sequence[str], otherwise: str) -> Gate:
     if not faults:
         return Gate(name, "passed", otherwise)
     return Gate(name, "failed", faults[0] + (f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""))
-
-
-def cosines(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Along the last axis. Equal rows score 1 even if they are zero, as a padding token's can be."""
-    a, b = rows.astype(float), reference.astype(float)
-    with np.errstate(invalid="ignore"):
-        found = (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
-        return np.where((a - b == 0).all(-1), 1, np.nan_to_num(found, nan=-1))
 
 
 def cosine_gate(name: str, scores: Sequence[float], faults: Sequence[str] = ()) -> Gate:

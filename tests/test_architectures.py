@@ -6,7 +6,9 @@ from transformers import AutoTokenizer
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.step import Step
 from ctxq_assets.pipeline.wiring import Node
+from ctxq_resources.model.attention import Decode
 from ctxq_resources.model.loaded import LoadedModel
+from ctxq_resources.model.resident import release
 from tests.support.lab import Lab, assert_same_tables
 from tests.support.plain_model import PlainModel
 from tests.support.tiny import ARCHITECTURES, save_tiny_model
@@ -79,7 +81,7 @@ def test_empty_answers_are_left_out_and_counted(tmp_path, reference):
 
 
 def test_running_out_of_memory_shrinks_the_batch(lab, reference, monkeypatch):
-    real, refused = LoadedModel.prefill, []
+    real, real_fill, refused = LoadedModel.prefill, Decode.fill, []
 
     def prefill(self, prefix, tails, **options):
         if len(tails) > 3:
@@ -87,8 +89,15 @@ def test_running_out_of_memory_shrinks_the_batch(lab, reference, monkeypatch):
             raise torch.OutOfMemoryError
         return real(self, prefix, tails, **options)
 
+    def fill(self, rows, kept):
+        if len(self.lengths) > 2:
+            raise torch.OutOfMemoryError
+        real_fill(self, rows, kept)
+
     monkeypatch.setattr(LoadedModel, "prefill", prefill)
+    monkeypatch.setattr(Decode, "fill", fill)
     lab.build()
+    release()  # or later tests would inherit the small batch
     assert refused
     assert_same_tables(lab, reference)
 

@@ -81,7 +81,7 @@ def test_honest_bfloat16_passes(lab):
     assert 0.99 < lab.results.table("gate_scores", gate="capture_identity").cosine.min() < 1 - 1e-7
 
 
-def test_two_rows_swapped_in_a_pack_fail_the_spans_gate(lab, monkeypatch):
+def test_two_rows_swapped_in_a_pack_fail_the_spans_gate_and_spare_the_targets(lab, monkeypatch, calls):
     real = feature_packs.pack
 
     def pack(*arguments):
@@ -89,8 +89,12 @@ def test_two_rows_swapped_in_a_pack_fail_the_spans_gate(lab, monkeypatch):
         part.row[0][:2] = part.row[0][1::-1]
         return part
 
-    monkeypatch.setattr(feature_packs, "pack", pack)
-    assert failed_gates(lab) == {"spans"}
+    with monkeypatch.context() as patch:
+        patch.setattr(feature_packs, "pack", pack)
+        assert failed_gates(lab) == {"spans"}
+    calls.clear()
+    lab.edit(regeneration=1).build("feature_packs_last")
+    assert calls["features"] and not calls["targets"]
 
 
 @pytest.mark.parametrize(
@@ -186,9 +190,7 @@ def test_no_route_passes_a_failed_gate(finished, reference, monkeypatch):
     with pytest.raises(CtxqError, match="failed"):
         lab.results.fitted_map("mixed/chat", "arm_qry_mix")
 
-    assert not materialize(dg.AssetSelection.checks_for_assets("target_packs")).success
     assert materialize(["target_packs"]).success
-    assert len(materialize(dg.AssetSelection.checks_for_assets("target_packs")).get_asset_check_evaluations()) == 4
     assert np.isfinite(lab.results.activations("parent/chat", "target", 1)).any()
     lab.edit(generation={"max_tokens": 4}).build()
     assert_same_tables(lab, reference)

@@ -49,7 +49,7 @@ def test_a_study_runs_to_its_report_on_two_vms_and_equals_a_local_run(lab, batch
     monkeypatch.setenv("HF_TOKEN", "hf_private")
     secret = "projects/tiny/secrets/hub/versions/latest"
     lab.with_transfer().edit(gce={"gpus": 2, "readout": True, "token_secret": secret})
-    with pytest.raises(CtxqError, match="nothing was rented.*--yes"):
+    with pytest.raises(CtxqError, match="nothing more was rented.*--yes"):
         run(lab.project, [], [], None, yes=False)
     assert not batch.jobs
     run(lab.project, [], [], None, yes=True)
@@ -104,8 +104,10 @@ def test_a_refused_job_costs_nothing(lab, batch):
 def test_a_crash_is_not_retried_and_the_workers_error_is_shown(lab, batch):
     batch.interference = lambda: 137
     with pytest.raises(CtxqError, match="FAILED.*exit code 137"):
-        lab.build()
-    assert batch.attempts == 1
+        lab.with_transfer().build()
+    assert (
+        batch.attempts == 1 and lab.state("completions/parent/tasks").status == "failed"
+    )  # so no schedule rents again
     batch.interference = lambda: None
     for blob in batch.bucket.list_blobs(prefix="study/weights/"):
         blob.upload_from_string(b"damaged")

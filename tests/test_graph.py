@@ -11,6 +11,8 @@ from ctxq_assets.definitions import defs
 from ctxq_assets.graph.instance import SETTINGS
 from ctxq_assets.graph.location import definitions
 from ctxq_assets.graph.schedule import backfill_schedule
+from ctxq_assets.graph.web_server import graphql
+from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.project import Project
 from ctxq_assets.tasks import readout_task
 from tests.support.ports import free_port, wait_for
@@ -43,7 +45,7 @@ def test_the_schedule_leaves_a_crashed_recipe_alone_until_its_inputs_change(fini
     def fires():
         resources = definitions(finished.project).resources
         with dg.instance_for_test() as instance, dg.build_schedule_context(instance, resources=resources) as context:
-            return isinstance(backfill_schedule("@daily")(context), dg.RunRequest)
+            return isinstance(backfill_schedule("@daily", Plan(finished.project).nodes)(context), dg.RunRequest)
 
     monkeypatch.setattr("ctxq_assets.graph.schedule.behind", lambda _: [])
     assert not fires()
@@ -58,8 +60,6 @@ def test_the_schedule_leaves_a_crashed_recipe_alone_until_its_inputs_change(fini
 
 
 def test_a_cron_tick_launches_a_backfill_that_completes_and_the_next_launches_nothing(finished, monkeypatch):
-    from ctxq_assets.graph.schedule import graphql
-
     finished.edit(schedule="* * * * *", rounds={"fixed": {"selection": 1}})
     monkeypatch.setenv("CTXQ_PORT", port := str(free_port()))
     server = subprocess.Popen(finished.command("ui", "--port", port), start_new_session=True)

@@ -7,9 +7,11 @@ import pytest
 from ctxq_assets.commands.status import status
 from ctxq_assets.commands.upkeep import gc, pin, verify
 from ctxq_assets.pipeline.plan import Plan
+from ctxq_assets.report.views import refresh_tables
 from ctxq_assets.results import Results
+from ctxq_assets.stages.inputs import prepared_inputs
 from ctxq_resources.errors import CtxqError, StoreError
-from tests.support.lab import CONTEXTS, TOPICS, assert_same_tables
+from tests.support.lab import CONTEXTS, TOPICS, Lab, assert_same_tables
 from tests.support.tiny import save_tiny_model
 
 NINE_QUERIES = [f"tell me about {topic}" for topic in (TOPICS[8], *TOPICS[:8])]
@@ -111,11 +113,16 @@ def test_a_pinned_round_keeps_its_revisions_until_the_pin_is_undone(finished, re
     pd.testing.assert_frame_equal(*(lab.results.table("contrasts", round="mixed") for lab in (finished, reference)))
     lineage = finished.results.table("lineage", partition="child/chat", pinned=True)
     assert len(lineage) and set(lineage.input_revision) <= set(frozen.values())
+    sizes = [finished.results.table(table).groupby("round").size().to_dict() for table in ("queries", "completions")]
+    assert sizes == [{"parent": 9, "mixed": 8}, {"parent": 63, "mixed": 56}]
     assert finished.results.activations("mixed/chat", "target", 1).shape[1] == 8
     assert finished.results.activations("pooled/chat", "target", 1).shape[1] == 9
 
     pin(finished.project, "mixed", undo=True)
-    assert finished.state("fits/mixed/chat").status == "stale" and not (finished.folder / "study.pins.json").exists()
+    assert (
+        finished.state("fits/mixed/chat").status == "stale"
+        and "mixed" not in (finished.folder / "study.pins.json").read_text()
+    )
 
 
 def test_a_rebuild_with_other_content_never_satisfies_a_pin(finished):
@@ -133,6 +140,24 @@ def test_a_rebuild_with_other_content_never_satisfies_a_pin(finished):
         finished.build()
     assert finished.state("fits/pooled/chat").status == "current"
     assert finished.results.table("skill", round="mixed").empty
+
+
+def test_two_study_files_in_one_home_keep_their_own_pins_and_revisions(finished):
+    refresh_tables(finished.project)
+    (other := finished.folder / "other.yaml").write_text(finished.path.read_text().replace("rank: 3", "rank: 2"))
+    second = Lab(finished.folder)
+    second.path = other
+    second.build()
+    pin(second.project, "pooled", undo=False)
+    gc(second.project, yes=True, completions=True)
+    assert not Plan(finished.project).pins and finished.build() == []
+
+
+def test_a_file_that_changes_after_it_was_fingerprinted_is_not_stored(lab):
+    project = lab.project
+    lab.write_queries("chat", NINE_QUERIES)
+    with pytest.raises(CtxqError, match="changed while it was being read"):
+        prepared_inputs(project)
 
 
 def test_changed_weights_make_everything_stale(lab, tmp_path):

@@ -36,7 +36,7 @@ def study(tmp_path_factory, tiny_model):
 def test_a_run_prints_findings_and_a_second_loads_nothing(study):
     assert "The query accounts for" in study.first_run.stdout and "cut at the token cap" in study.first_run.stdout
     again = study.cli("run", python=["-X", "importtime"])
-    assert again.stdout.strip() in study.first_run.stdout
+    assert again.stdout.partition("is current.")[2] in study.first_run.stdout and "Report: " in again.stdout
     assert not re.search(r"\| (torch|transformers|dagster|pandas)$", again.stderr, re.MULTILINE)
 
 

@@ -29,6 +29,7 @@ def run(project: Project, rounds: list[str], genres: list[str], until: str | Non
     if any(not plan.state(node).manifest for node in scope) or behind(plan):
         from ctxq_assets.graph.running import Runner
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         # Held throughout, so that a second command waits and then finds the work done.
         with project.lock(), showing_progress():
@@ -40,14 +41,16 @@ def run(project: Project, rounds: list[str], genres: list[str], until: str | Non
                 _weigh(Plan(project), scope, yes)
                 problems += _build(runner, [node for node in scope if node.asset not in INPUT_ASSETS])
                 problems += _views(runner)
+    else:
+        say("Everything asked for is current.")
     if not behind(plan := Plan(project)):
         for heading, sentences in last_built(project)["findings"].items():
             say(f"\n{heading}", "bold")
             say("\n".join(f"  - {sentence}" for sentence in sentences))
         say(f"\nTables: {project.database}\nReport: {project.report}")
-    blocked = [state.reason for node in scope if (state := plan.state(node)).status == "blocked"]
-    if problems or blocked:
-        raise problems[0] if problems else CtxqError(blocked[0])
+    unbuilt = [f"{node} was not built: {state.reason}" for node in scope if not (state := plan.state(node)).manifest]
+    if problems or unbuilt:
+        raise problems[0] if problems else CtxqError(unbuilt[0])
 
 
 def _scope(plan: Plan, rounds: list[str], genres: list[str], until: str | None) -> list[Node]:
@@ -72,7 +75,7 @@ def _weigh(plan: Plan, scope: list[Node], yes: bool) -> None:
     if project.study.gce and cost.gpu_hours:
         say("\n".join(describe(project, cost)))
         if not (yes or (sys.stdin.isatty() and typer.confirm(f"Rent A100s in project {project.study.gce.project}?"))):
-            raise CtxqError("nothing was rented. To go ahead, answer yes or pass --yes")
+            raise CtxqError("nothing more was rented. To go ahead, answer yes or pass --yes")
 
 
 def _build(runner: "Runner", nodes: list[Node]) -> list[Exception]:

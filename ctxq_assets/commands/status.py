@@ -11,7 +11,7 @@ from ctxq_assets.pipeline.step import Step
 from ctxq_assets.pipeline.wiring import INPUT_ASSETS
 from ctxq_assets.report.views import behind
 from ctxq_assets.stages import inputs
-from ctxq_resources.compute.ledger import START_UP_HOURS, hours_used
+from ctxq_resources.compute.ledger import START_UP_HOURS, hours_used, open_jobs
 
 STYLES = {"current": "green", "failed": "red", "blocked": "red"}
 
@@ -28,8 +28,14 @@ def status(project: Project) -> None:
             f"{node!s:{width}}  {word:7}  {state.manifest.revision if state.manifest else detail}{pinned}",
             STYLES.get(word, "yellow"),
         )
+    say()
+    for node in (node for node in ahead.nodes if node.asset == "prompts" and ahead.state(node).manifest):
+        grid = Step(ahead, node).grid
+        say(
+            f"{node.genre}: {len(grid.contexts)} contexts in {len(set(grid.families))} families x {len(grid.queries)} queries."
+        )
     stored = size(sum(project.store.blobs().values()))
-    say(f"\nThe tables and report are {'behind' if behind(plan) else 'current'}. The store holds {stored}.")
+    say(f"The tables and report are {'behind' if behind(plan) else 'current'}. The store holds {stored}.")
     for line in describe(project, estimate(ahead, ahead.nodes)):
         say(line)
 
@@ -52,7 +58,7 @@ def describe(project: Project, cost: Cost) -> Iterator[str]:
     else:
         yield f"To generate: {cost.generated_cells:,} cells, up to {cost.generated_tokens:,} tokens."
         yield f"To capture: {cost.captured_cells:,} prompts, up to {cost.captured_tokens:,} tokens."
-        yield f"To fit: {cost.fitted_layers:,} layers, over all rounds and genres."
+        yield f"To fit: {cost.fitted_layers:,} layers, and nulls for {cost.drawn_layers:,}, over all rounds and genres."
         yield f"To store: about {size(cost.stored_bytes)}."
     if cost.gpu_hours:
         start_up = (
@@ -63,3 +69,5 @@ def describe(project: Project, cost: Cost) -> Iterator[str]:
         yield f"On an A100: about {cost.gpu_hours:.2f} GPU hours{start_up}. Assumed: {ASSUMPTIONS}."
     if gce:
         yield f"Of the cap of {gce.max_gpu_hours:g} GPU hours, {hours_used(project.store):.2f} are used."
+        for job in open_jobs(project.store):
+            yield f"Job {job} may still be running. `ctxq run` re-attaches to it, and Ctrl-C then cancels it."

@@ -1,6 +1,7 @@
 """`ctxq ui`."""
 
 import os
+import signal
 import socket
 import sys
 
@@ -39,4 +40,5 @@ def ui(project: Project, port: int) -> None:
         "-p",
         str(port),
     ]
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored, and Dagster stops by it
     os.execve(sys.executable, command, os.environ | {key: str(value) for key, value in settings.items()})

@@ -1,7 +1,8 @@
 """`ctxq pin`, `ctxq verify` and `ctxq gc`."""
 
 from ctxq_assets.commands.terminal import say, showing_progress, size
-from ctxq_assets.pipeline import upkeep
+from ctxq_assets.pipeline import verification
+from ctxq_assets.pipeline.garbage import find_garbage
 from ctxq_assets.pipeline.pins import read_pins, write_pin
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.project import Project
@@ -29,7 +30,7 @@ def pin(project: Project, name: str, undo: bool) -> None:
 
 def verify(project: Project) -> None:
     with project.lock(), showing_progress():
-        count, problems = upkeep.verify(project)
+        count, problems = verification.verify(project)
     if problems:
         raise StoreError("\n".join(problems))
     say(f"All {count:,} files match their checksums.")
@@ -37,7 +38,7 @@ def verify(project: Project) -> None:
 
 def gc(project: Project, yes: bool, completions: bool) -> None:
     with project.lock():
-        garbage = upkeep.find_garbage(project, completions)
+        garbage = find_garbage(project, completions)
         for manifest in garbage.revisions:
             say(f"{manifest.recipe.name}  {manifest.revision}")
         for path in garbage.sizes if yes else []:

@@ -6,12 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from ctxq_assets.graph.materializing import (
-    materialize_partition,
-    materialize_report,
-    materialize_tables,
-    recorded_checks,
-)
+from ctxq_assets.graph.materializing import materialize_partition, materialize_report, materialize_tables
 from ctxq_assets.graph.resources import StudyResource
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.wiring import ASSETS, FEATURE_ASSETS, MODEL_ASSETS, READOUT_ASSETS, Node
@@ -71,10 +66,15 @@ def _dependencies(plan: Plan, asset: str) -> list[dg.AssetDep]:
     for node in (node for node in plan.nodes if node.asset == asset):
         for source in upstream(plan, node):
             edges.setdefault(source.asset, {}).setdefault(source.partition, []).append(node.partition)
-    return [
-        dg.AssetDep(source, partition_mapping=None if "" in keys else dg.StaticPartitionMapping(keys))
-        for source, keys in edges.items()
-    ]
+
+    def mapping(source: str, keys: dict[str, list[str]]) -> dg.PartitionMapping | None:
+        """With no mapping, a backfill puts both assets in one run, which then loads the model once."""
+        same = partitions_of(plan, source) == partitions_of(plan, asset) and all(
+            to == [key] for key, to in keys.items()
+        )
+        return None if "" in keys or same else dg.StaticPartitionMapping(keys)
+
+    return [dg.AssetDep(source, partition_mapping=mapping(source, keys)) for source, keys in edges.items()]
 
 
 def _asset(plan: Plan, name: str) -> dg.AssetsDefinition:
@@ -98,11 +98,10 @@ def _asset(plan: Plan, name: str) -> dg.AssetsDefinition:
 
     @dg.multi_asset(name=name, specs=[spec], check_specs=checks, can_subset=True, pool=pool)
     def stage(context: dg.AssetExecutionContext, study: StudyResource, compute: ComputeResource) -> Iterator[Any]:
+        if not context.selected_asset_keys:
+            raise dg.Failure("Gates run with their asset, and cannot be run alone. Materialize it.")
         node = Node.named(f"{name}/{context.partition_key if partitions else ''}")
-        if context.selected_asset_keys:
-            yield from materialize_partition(context, study.project(), node, compute)
-        else:
-            yield from recorded_checks(context, study.project(), node)
+        yield from materialize_partition(context, study.project(), node, compute)
 
     return stage
 

@@ -24,9 +24,10 @@ def resources(project: Project) -> dict[str, object]:
 
 
 def definitions(project: Project) -> dg.Definitions:
+    plan = Plan(project)
     return dg.Definitions(
-        assets=study_assets(Plan(project)).values(),
-        schedules=[backfill_schedule(project.study.schedule)],
+        assets=study_assets(plan).values(),
+        schedules=[backfill_schedule(project.study.schedule, plan.nodes)],
         resources=resources(project),
         executor=dg.in_process_executor,  # a run is a process already, and a step's own would import it all again
     )

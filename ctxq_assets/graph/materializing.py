@@ -2,7 +2,9 @@
 
 import base64
 import json
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -19,6 +21,7 @@ from ctxq_resources.gates import Gate, GateFailed
 from ctxq_resources.progress import listening
 
 SCOPE_TAG, SCHEDULED_TAG, CLI_TAG = "ctxq/scope", "ctxq/scheduled", "ctxq/cli"
+BACKFILL_TAG = "dagster/backfill"
 SHOWN_FIGURES = ("headline", "contrasts", "layers")
 LOG_SECONDS = 20
 
@@ -27,7 +30,7 @@ def materialize_partition(
     context: dg.AssetExecutionContext, project: Project, node: Node, compute: ComputeResource
 ) -> Iterator[dg.MaterializeResult | dg.AssetCheckResult]:
     tags = context.run.tags
-    options = RunOptions(compute, _scope(tags, node), retry=SCHEDULED_TAG not in tags)
+    options = _options(context, node, compute)
     try:
         with listening(lambda update: context.log.info(str(update)), LOG_SECONDS):
             manifest = build(project, node, options)
@@ -54,18 +57,18 @@ def materialize_partition(
         _refresh_quietly(context, project)
 
 
-def _scope(tags: Any, node: Node) -> frozenset[Node] | None:
+def _options(context: dg.AssetExecutionContext, node: Node, compute: ComputeResource) -> RunOptions:
+    """A schedule retries nothing, and a user's backfill nothing that failed since it began."""
+    tags = context.run.tags
+    backfill = context.instance.get_backfill(tags[BACKFILL_TAG]) if BACKFILL_TAG in tags else None
+    scope: frozenset[Node] | None = None
     if SCOPE_TAG in tags:
-        return frozenset(map(Node.named, json.loads(tags[SCOPE_TAG])))
-    return None if "dagster/backfill" in tags else frozenset([node])
-
-
-def recorded_checks(context: dg.AssetExecutionContext, project: Project, node: Node) -> Iterator[dg.AssetCheckResult]:
-    """For a selection of checks alone. Gates run with their asset, so this shows what they found then."""
-    state = Plan(project).state(node)
-    yield from _checks(context, state.gates)
-    if not state.manifest:
-        raise dg.Failure(f"{node} is {state.status}: {state.reason}")
+        scope = frozenset(map(Node.named, json.loads(tags[SCOPE_TAG])))
+    elif not backfill:
+        scope = frozenset(replace(node, asset=key.path[0]) for key in context.run.asset_selection or [])
+    return RunOptions(
+        compute, scope, 0 if SCHEDULED_TAG in tags else backfill.backfill_timestamp if backfill else math.inf
+    )
 
 
 def _checks(context: dg.AssetExecutionContext, gates: Sequence[Gate]) -> Iterator[dg.AssetCheckResult]:

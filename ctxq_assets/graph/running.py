@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import dagster as dg
 
@@ -30,14 +31,14 @@ class Runner:
         self.instance.dispose()
 
     def materialize(self, asset: str, partition: str = "") -> None:
-        """Raises what the stage raised."""
+        """Raises what the stage raised. Every step sees the study as it was when the command began."""
         try:
             dg.materialize(
                 list(self.assets.values()),
                 selection=[asset],
                 partition_key=partition or None,
                 instance=self.instance,
-                resources=resources(self.project),
+                resources=resources(self.project) | {"study": SimpleNamespace(project=lambda: self.project)},
                 tags=self.tags,
                 run_config=QUIET,
             )

@@ -8,9 +8,10 @@ import numpy as np
 
 from ctxq_assets.inputs.battery import repeats
 from ctxq_assets.inputs.corpora import CountTokens, corpus_queries
+from ctxq_assets.inputs.delimited import column_name
 from ctxq_assets.inputs.sampling import FOLDS, deal_folds, folded, match_lengths, passing_filters
 from ctxq_assets.inputs.sources import Reader
-from ctxq_assets.inputs.tables import Row, column_name
+from ctxq_assets.inputs.tables import Row
 from ctxq_assets.study.schema import Genre
 from ctxq_resources.errors import InputError
 
@@ -49,7 +50,7 @@ def read_candidates(reader: Reader, genre: Genre, problems: list[str]) -> list[Q
             name, text = row.text(*ID_COLUMNS) if named else f"q{number}", row.text(column)
             if not (name and text):
                 raise InputError(f"{row.where}: the {'query' if name else 'id'} is blank")
-            group = f"group {row.text('group')}" if row.text("group") else f"query {name}"
+            group = f"group {row.text('group').casefold()}" if row.text("group") else f"query {name}"
             queries.append(Query(name, text, group, row.where))
         except InputError as error:
             problems += [] if genre.filtered else error.problems
@@ -69,8 +70,10 @@ def choose_pool(
     lengths = count_tokens(texts)
     kept = passing_filters(texts, lengths, others) if genre.filtered else list(range(len(texts)))
     count = genre.sample or len(reference) or len(kept)
-    if not kept or count > min(len(kept), MOST_QUERIES):
-        raise InputError(f"{count:,} queries are wanted, {len(kept):,} are usable, and the limit is {MOST_QUERIES:,}")
+    if count > MOST_QUERIES:
+        raise InputError(f"a genre holds at most {MOST_QUERIES:,} queries, and {count:,} are wanted")
+    if not kept or count > len(kept):
+        raise InputError(f"only {len(kept):,} of its queries are usable{f', and {count:,} are wanted' * bool(count)}")
     if reference:
         kept = [kept[index] for index in match_lengths([lengths[i] for i in kept], reference, count, seed)]
     else:  # a larger sample holds the smaller one, whose cells are then reused
@@ -83,7 +86,8 @@ def pool_problems(name: str, genre: Genre, pool: list[Query], trained_on: list[Q
     for first, again in repeats(pool, lambda query: query.id):
         yield f"{again.where}: the id `{again.id}` is also at {first.where}"
     for first, again in repeats(trained_on + pool, lambda query: folded(query.text)):
-        yield f"{again.where}: this query is also at {first.where}. Remove one, or set `filter: true` on the genre"
+        across = f", in the genre `{genre.train_on}` that it trains on" * (first in trained_on)
+        yield f"{again.where}: this query is also at {first.where}{across}. Remove one, or give `{name}` `filter: true`"
     fewest, count = 2 if genre.train_on else FOLDS, len({query.group for query in pool})
     if count < fewest:
         yield f"{pool[0].where.rpartition(',')[0]}: genre `{name}` needs {fewest} queries or groups, and has {count}"

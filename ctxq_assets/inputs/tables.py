@@ -1,18 +1,17 @@
 """Rows from a user's file, as people save them. Each row knows where it came from."""
 
-import csv
-import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ctxq_assets.inputs.delimited import column_name, delimited_rows
 from ctxq_resources.errors import InputError
 
 LARGEST_FILE = 2**28
 LONGEST_TEXT = 2**20
-DELIMITERS = ",;\t"
+HEADER_WORDS = ("queries", "question", "questions", "prompt", "prompts", "instruction", "text")
 RESERVED = "\x00\ufdd0\ufdd1"  # the last two stand in for control tokens while a template renders
 
 
@@ -33,17 +32,21 @@ class Row:
     def nested(self, column: str) -> Any:
         """A list, which a CSV cell holds as JSON."""
         value = self.values.get(column)
+        value = None if value != value else value  # pandas writes NaN for a blank
         try:
             return json.loads(value.strip() or "null") if isinstance(value, str) else value
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{self.where}: `{column}` is not valid JSON ({error})") from None
+            raise InputError(
+                f"{self.where}: `{column}` is not valid JSON, which needs double quotes ({error})"
+            ) from None
 
 
 def clean_text(value: Any, what: str) -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise InputError(f"{what} must be text, not {type(value).__name__}")
+        hint = '. From pandas, save with orient="records"' if isinstance(value, dict) else ""
+        raise InputError(f"{what} must be text, not {type(value).__name__}{hint}")
     text = str(value).replace("\r\n", "\n").strip()
     if len(text) > LONGEST_TEXT:
         raise InputError(f"{what} is over the limit of {LONGEST_TEXT:,} characters")
@@ -52,12 +55,8 @@ def clean_text(value: Any, what: str) -> str:
     return text
 
 
-def column_name(name: str) -> str:
-    return "_".join(name.lower().split())
-
-
 def read_text(path: Path, encoding: str = "utf-8-sig", largest: int = LARGEST_FILE) -> str:
-    remedy = "Save it as UTF-8, or name its encoding in the study, as in {file: ..., encoding: cp1252}"
+    remedy = "Save it as UTF-8. For a table, you can instead name its `encoding`, such as cp1252 or utf-16"
     try:
         if path.stat().st_size > largest:
             raise InputError(f"{path} is over the limit of {largest >> 20} MB")
@@ -80,7 +79,7 @@ def read_table(path: Path, column: str, encoding: str = "utf-8-sig") -> Iterator
     if suffix == ".parquet":
         rows = _parquet(path)
     elif suffix in (".csv", ".tsv"):
-        rows = _delimited(path, read_text(path, encoding), column)
+        rows = (Row(*found) for found in delimited_rows(path, read_text(path, encoding), column))
     elif suffix in (".json", ".jsonl", ".ndjson"):
         rows = _json(path, read_text(path, encoding), column)
     elif suffix in (".txt", ""):
@@ -100,12 +99,18 @@ def with_column(rows: Iterable[Row], column: str) -> Iterator[Row]:
 
 
 def _lines(path: Path, text: str, column: str) -> Iterator[Row]:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if lines and column in map(column_name, lines[0][1].replace(",", "\t").split("\t")[:2]):
-        raise InputError(
-            f"{path}, row {lines[0][0]}: this looks like a header. Delete it, or name the file .csv or .tsv"
-        )
-    return (Row(f"{path}, row {number}", {column: line}) for number, line in lines)
+    """Each line is taken as it stands, so a table or JSON under this name is refused rather than misread."""
+    lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    for number, line in lines.items():
+        quoted = line[0] == '"' and (line.count('"') % 2 or (line[-1] == '"' and ("," in line or '""' in line)))
+        header = {column, *HEADER_WORDS} & set(map(column_name, line.replace(",", "\t").split("\t")[:2]))
+        first = number == next(iter(lines))
+        if quoted or (first and (header or line.startswith('{"') or all("\t" in other for other in lines.values()))):
+            raise InputError(
+                f"{path}, row {number}: this looks like a header, a table or JSON, not a plain line. "
+                "Name the file for its format (.csv, .tsv, .jsonl), or mend the line"
+            )
+    return (Row(f"{path}, row {number}", {column: line}) for number, line in lines.items())
 
 
 def _json(path: Path, text: str, column: str) -> Iterator[Row]:
@@ -131,52 +136,6 @@ def _json(path: Path, text: str, column: str) -> Iterator[Row]:
     return (Row.of(f"{path}, {where}", item if isinstance(item, dict) else {column: item}) for where, item in items)
 
 
-def _delimited(path: Path, text: str, column: str) -> Iterator[Row]:
-    csv.field_size_limit(LARGEST_FILE)
-    top = [(n, line) for n, line in enumerate(text.split("\n", 50)[:50], 1) if line.strip(f'{DELIMITERS} "')]
-    headers = (
-        (number, delimiter, names)
-        for number, line in top
-        for delimiter in sorted(DELIMITERS, key=lambda delimiter: -line.count(delimiter))
-        if column
-        in (
-            names := [
-                column_name(name) for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
-        )
-    )
-    if not top:
-        return
-    first, delimiter, names = next(headers, (0, "", []))
-    if not first:
-        raise InputError(f"{path}, row {top[0][0]}: the header has no `{column}` column. It reads: {top[0][1][:80]}")
-    if first != top[0][0]:
-        raise InputError(f"{path}, row {top[0][0]}: the header is on row {first}. Delete the title above it")
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{path}, row {first}: the column `{repeated[0]}` appears twice")
-    # With one column, a comma cannot be a separator.
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter if names[1:] else "\x00", skipinitialspace=True, strict=True
-    )
-    number = 0
-    try:
-        for number, cells in enumerate(reader, 1):
-            if number > first:
-                unnamed = [cell for name, cell in zip(names, cells) if not name and any(names[:1])] + cells[
-                    len(names) :
-                ]
-                if any(cell.strip() for cell in unnamed):
-                    raise InputError(
-                        f"{path}, row {number}: more cells than the header has names. Put text that holds "
-                        f"{delimiter!r} in double quotes"
-                    )
-                yield Row(f"{path}, row {number}", {n: c for n, c in zip(names, cells + [""] * len(names)) if n})
-    except csv.Error:
-        raise InputError(
-            f'{path}, row {number + 1}: a double quote is unclosed or stray. Quote the whole cell, and write " as ""'
-        ) from None
-
-
 def _parquet(path: Path) -> Iterator[Row]:
     import pyarrow.parquet
 
@@ -184,6 +143,6 @@ def _parquet(path: Path) -> Iterator[Row]:
         with pyarrow.parquet.ParquetFile(path) as file:
             records = (record for batch in file.iter_batches(1024) for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
-                yield Row.of(f"{path}, row {number}", record)
+                yield Row.of(f"{path}, row {number}", {k: v for k, v in record.items() if not k.startswith("__index")})
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"cannot read {path}: {error}") from None

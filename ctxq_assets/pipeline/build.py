@@ -22,21 +22,20 @@ STAGES = (
 
 def build(project: Project, node: Node, options: RunOptions) -> Manifest:
     with project.lock():
-        plan = Plan(project)
+        plan = Plan(project, options.retry_before)
         # Dagster cannot order an asset's partitions after one another.
         for source in plan.inputs(node):
             if source.asset == node.asset and plan.seen_from(node.round, source).pending:
                 build(project, source, options)
-                plan = Plan(project)
+                plan = Plan(project, options.retry_before)
         state = plan.state(node)
         if state.manifest:
             return state.manifest
-        if state.recipe is None or (state.status == "failed" and not options.retry):
+        if state.recipe is None or state.status == "failed":
             raise CtxqError(f"{node} was not built: {state.reason}")
         store_pins(project, plan.pins)
         # Marked first, so that even a killed process leaves a failure that no schedule will retry.
         project.revisions.fail(state.recipe, INTERRUPTED)
-        plan.attempt(node, state.recipe)
         stage = importlib.import_module(f"ctxq_assets.stages.{STAGES.get(node.asset, node.asset)}")
         try:
             step = Step(plan, node)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ctxq_assets.pipeline.orders import model_order
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.step import Step
-from ctxq_assets.pipeline.wiring import MODEL_ASSETS, Node
+from ctxq_assets.pipeline.wiring import MODEL_ASSETS, READOUT_ASSETS, Node
 from ctxq_assets.study.rounds import ROOT
 from ctxq_assets.tasks.model_order import Backlog
 from ctxq_resources.errors import InputError
@@ -16,7 +16,7 @@ from ctxq_resources.store.backends import Folder
 
 PREFILL_TFLOPS = 120
 DECODE_TFLOPS = {"vllm": 40, "transformers": 10}
-READOUT_HOURS_A_CELL = 3e-7  # for one layer of one round
+READOUT_HOURS_A_CELL = 1.5e-7  # for the fits, or the nulls, of one layer of one round
 ASSUMPTIONS = (
     f"every answer runs to the cap; an A100 sustains {PREFILL_TFLOPS} TFLOP/s in capture and "
     f"{DECODE_TFLOPS['vllm']} in vLLM's decoding ({DECODE_TFLOPS['transformers']} in Transformers'). "
@@ -31,6 +31,7 @@ class Cost:
     captured_cells: int = 0
     captured_tokens: int = 0
     fitted_layers: int = 0
+    drawn_layers: int = 0
     stored_bytes: int = 0
     gpu_hours: float = 0
 
@@ -55,12 +56,13 @@ class Cost:
     def add_readout(self, step: Step) -> "Cost":
         study, round_, info = step.view.study, step.view.round, step.prompts.info
         layers = len(study.layers(info["layers"])[0])
-        self.fitted_layers += layers
-        # Coordinates of the targets and of one per-cell part for each fold, and the errors of each arm.
-        bases = info["families"] * 4 * (4 if round_.selection == "nested" else 1) + info["families"] * 4 * (
-            round_.name == ROOT
-        )
-        self.stored_bytes += layers * info["cells"] * (bases * study.readout.rank * 4 + len(round_.arms) * 48)
+        if step.node.asset == "nulls":
+            self.drawn_layers += layers
+        else:
+            self.fitted_layers += layers
+            # For each fold, the coordinates of a per-cell part and of the targets; and each arm's errors.
+            bases = info["families"] * 4 * ((4 if round_.selection == "nested" else 1) + (round_.name == ROOT))
+            self.stored_bytes += layers * info["cells"] * (bases * study.readout.rank * 4 + len(round_.arms) * 48)
         if step.project.study.gce and step.project.study.gce.readout:
             self.gpu_hours += layers * info["cells"] * READOUT_HOURS_A_CELL
         return self
@@ -71,9 +73,13 @@ def estimate(plan: Plan, nodes: Sequence[Node]) -> Cost:
     cost, by_model = Cost(), dict[str, list[Step]]()
     for node in nodes:
         step = Step(plan, node)
-        if node.asset in (*MODEL_ASSETS, "fits") and not plan.state(node).manifest and step.find("prompts", ROOT):
+        if (
+            node.asset in (*MODEL_ASSETS, *READOUT_ASSETS)
+            and not plan.state(node).manifest
+            and step.find("prompts", ROOT)
+        ):
             step.check_limits()
-            if node.asset == "fits":
+            if node.asset in READOUT_ASSETS:
                 cost.add_readout(step)
             else:
                 by_model.setdefault(step.prompts.info["model"], []).append(step)

@@ -19,7 +19,11 @@ IMPORT_SAMPLE = 25
 
 def imports_of(step: Step) -> Imports:
     """A round that changes generation makes its own answers, so only the root takes imports."""
-    return Imports(**step.store.get_json(step.prompts.files["imports"])) if step.node.round == ROOT else Imports({}, {})
+    return (
+        Imports(**step.store.get_json(step.prompts.files["imports"]))
+        if step.view.round.generator == ROOT
+        else Imports({}, {})
+    )
 
 
 def import_sample(imports: Imports, seed: int) -> list[str]:

@@ -41,10 +41,10 @@ class View:
 
 
 class Plan:
-    """A snapshot: make a new one after the store changes."""
+    """A snapshot: make a new one after the store changes. A failure from before `retry_before` counts as stale."""
 
-    def __init__(self, project: Project) -> None:
-        self.project, self.pins = project, read_pins(project)
+    def __init__(self, project: Project, retry_before: float = 0) -> None:
+        self.project, self.pins, self.retry_before = project, read_pins(project), retry_before
         self.views = {name: self._view(round_) for name, round_ in resolve_rounds(project.study).items()}
         nodes = (node for view in self.views.values() for node in wiring.owned(view.study, view.round))
         self.nodes = sorted(nodes, key=lambda node: ASSETS.index(node.asset))
@@ -107,10 +107,6 @@ class Plan:
             )
         return self._states[node]
 
-    def attempt(self, node: Node, recipe: Recipe) -> None:
-        """While a failed recipe is tried again, what depends on it is merely waiting."""
-        self._states = {node: State("stale", "it is being built", recipe)}
-
     def _state(self, node: Node) -> State:
         revisions = self.project.revisions
         inputs = {str(source): self.seen_from(node.round, source) for source in self.inputs(node)}
@@ -124,7 +120,9 @@ class Plan:
         recipe = Recipe(node.asset, node.partition, VERSIONS[node.asset], self.settings(node), read, sources)
         outcome = revisions.outcome(recipe)
         if isinstance(outcome, Failure):
-            return State("failed", outcome.reason, recipe, gates=outcome.gates)
+            return State(
+                "stale" if outcome.time < self.retry_before else "failed", outcome.reason, recipe, gates=outcome.gates
+            )
         if outcome:
             if manifest := self._whole(outcome):
                 return State("current", "", recipe, manifest, manifest.gates)

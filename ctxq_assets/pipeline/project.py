@@ -46,12 +46,15 @@ class Project:
     study: Study
     store: Store
     sources: dict[str, str]  # a fingerprint of each thing that the battery, queries and prompts are made from
+    pin_file: Path | None = None  # none when the home is read on its own
 
     @classmethod
     def open(cls, study: str = "demo", home: str | Path | None = None) -> "Project":
         path, folder = locate(study, home)
         loaded = load_study(path)
-        return cls(path, folder, loaded, _store(loaded, folder), Fingerprints(folder).of_study(loaded, path.parent))
+        pin_file = (folder / path.name if path == DEMO else path).with_suffix(".pins.json")
+        sources = Fingerprints(folder).of_study(loaded, path.parent)
+        return cls(path, folder, loaded, _store(loaded, folder), sources, pin_file)
 
     @classmethod
     def last_run(cls, home: str | Path) -> "Project":
@@ -86,10 +89,6 @@ class Project:
     @property
     def report(self) -> Path:
         return self.home / "report" / "index.html"
-
-    @property
-    def pin_file(self) -> Path:
-        return self.home / "demo.pins.json" if self.path == DEMO else self.path.with_suffix(".pins.json")
 
     @contextmanager
     def lock(self) -> Iterator[None]:

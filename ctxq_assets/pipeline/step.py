@@ -1,5 +1,8 @@
 """What a stage is given."""
 
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +13,7 @@ from ctxq_assets.pipeline.project import Project
 from ctxq_assets.pipeline.wiring import INPUT_ASSETS, Node
 from ctxq_assets.study.rounds import ROOT
 from ctxq_assets.tasks.grid import PromptGrid
-from ctxq_resources.errors import InputError
+from ctxq_resources.errors import CtxqError, InputError
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.revisions import Manifest
 
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 class RunOptions:
     compute: "ComputeResource"
     scope: frozenset[Node] | None = None  # all that the run means to build, which one rented job may serve; None is all
-    retry: bool = True  # whether a failed recipe is tried again
+    retry_before: float = math.inf  # recipes that failed before this time are tried again
 
     def reaches(self, node: Node) -> bool:
         return self.scope is None or node in self.scope
@@ -63,6 +66,16 @@ class Step:
     @cached_property
     def grid(self) -> PromptGrid:
         return PromptGrid.of(self.store.get_json(self.prompts.files["grid"]))
+
+    @contextmanager
+    def sharing_a_job(self, others: "Sequence[Step]") -> Iterator[None]:
+        """A rented job's failure counts for all that it served, or each of them would rent for it again."""
+        try:
+            yield
+        except CtxqError as error:
+            for recipe in filter(None, (self.plan.state(other.node).recipe for other in others)):
+                self.project.revisions.fail(recipe, f"the job that it shared with {self.node} failed: {error}")
+            raise
 
     def check_limits(self) -> None:
         """Layers and token caps can change without the prompts being made again."""

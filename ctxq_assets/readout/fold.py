@@ -12,7 +12,7 @@ from ctxq_assets.readout.draws import Draws, source_grid
 from ctxq_assets.readout.solver import Setting, Solution, Solver
 from ctxq_assets.readout.splits import Cells, Fold, Layout
 
-BATCH_VALUES = {"cpu": 2**21, "cuda": 2**27}  # of the widest array that a batch of draws makes
+BATCH_VALUES = {"cpu": 2**21, "cuda": 2**25}  # of the widest array that a batch of draws makes
 
 
 def training_sets(

@@ -1,7 +1,7 @@
 """The results in plain sentences, computed from the tables."""
 
+import re
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
@@ -47,26 +47,28 @@ def _about_the_reads(skill: pd.DataFrame) -> Iterator[str]:
         yield f"{row.round}/{row.arm} passes its in-sample ceiling ({row.skill:.3f} against {row.ceiling:.3f})."
 
 
-def _meaning(row: Any) -> str:
-    _, positive, negative = labels.contrast_words(row.name)
-    meanings = {"positive": positive, "negative": negative, "inconclusive": "inconclusive"}
-    return meanings.get(row.verdict) or f"no verdict, since {row.reason}"
+def _arm_in_words(round_: str | None, arm: str) -> str:
+    return f"{f'{round_} ' if round_ else ''}{labels.ARMS.get(arm, arm).lower()}"
 
 
 def _about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
     sql = """SELECT *, (SELECT count_if(f.value > 0) || ' of ' || count(*) FROM family_contrasts f
                         WHERE (f.round, f.genre, f.name, f.layer) = (c.round, c.genre, c.name, c.layer)) AS positive
              FROM contrasts c WHERE headline AND genre = ? ORDER BY name != 'mixing', rowid"""
+    withheld: dict[str, list[str]] = {}
     for row in tables(sql, genre).itertuples():
-        closed = (
-            ""
-            if pd.isna(row.fraction_closed) or row.reason
-            else f"; {row.fraction_closed:.0%} of the earlier gap closed"
-        )
+        name, positive, negative = labels.contrast_words(row.name)
+        if row.reason:
+            reason = re.sub(r"(?:(\w+)/)?(arm_\w+)", lambda arm: _arm_in_words(arm[1], arm[2]), row.reason)
+            withheld.setdefault(reason, []).append(f"{name.lower()} ({row.round}, {row.value:+.3f})")
+            continue
+        meaning = {"positive": positive, "negative": negative}.get(row.verdict, row.verdict)
+        closed = "" if pd.isna(row.fraction_closed) else f"; {row.fraction_closed:.0%} of the earlier gap closed"
         yield (
-            f"{labels.contrast_words(row.name)[0]} ({row.round}): {_meaning(row)}. The gap is {row.value:+.3f} "
-            f"({row.low:+.3f} to {row.high:+.3f}), positive in {row.positive} families{closed}."
+            f"{name} ({row.round}): {meaning}. The gap is {row.value:+.3f} ({row.low:+.3f} to {row.high:+.3f}), "
+            f"positive in {row.positive} families{closed}."
         )
+    yield from (f"No verdict on {'; '.join(names)}, since {reason}." for reason, names in withheld.items())
     sql = f"FROM decomposability {AT_HEADLINE} WHERE genre = ? ORDER BY rowid"
     for row in tables(sql, genre).itertuples():
         if row.defined:

@@ -14,9 +14,10 @@ from ctxq_resources.progress import Tracker
 from ctxq_resources.store.backends import write_atomically
 
 SAMPLES = """
-    SELECT * FROM completions JOIN contexts USING (context_id) WHERE NOT empty
-    QUALIFY row_number() OVER (PARTITION BY round, genre, family ORDER BY hash(context_id, query_id)) = 1
-    ORDER BY round != 'parent', genre, family LIMIT 60"""
+    SELECT a.*, family, system, messages FROM completions a JOIN contexts c USING (context_id)
+    WHERE NOT empty AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
+    QUALIFY row_number() OVER (PARTITION BY a.round, genre, family ORDER BY hash(context_id, query_id)) = 1
+    ORDER BY a.round != 'parent', genre, family LIMIT 60"""
 
 
 def write_report(database: Path, page: Path) -> dict[str, list[str]]:

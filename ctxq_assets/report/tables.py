@@ -14,6 +14,7 @@ from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.step import Step
 from ctxq_assets.pipeline.wiring import BATTERY, Node
 from ctxq_assets.report.provenance import provenance_tables
+from ctxq_assets.report.schema import SCHEMA
 from ctxq_assets.study.rounds import ROOT
 from ctxq_resources.store.parquet import get_table
 from ctxq_resources.store.revisions import Manifest
@@ -23,20 +24,33 @@ Batches = Iterator[tuple[str, pd.DataFrame]]
 
 def batches(plan: Plan) -> Batches:
     yield from provenance_tables(plan)
-    failed = {node.partition for node in plan.nodes if plan.state(node).status == "failed"}
-    for node in plan.nodes:
-        manifest = plan.state(node).manifest
-        if manifest and node.asset in READERS and node.partition not in failed:
+    failed, listed = {node.partition for node in plan.nodes if plan.state(node).status == "failed"}, set[str]()
+    for node, manifest in _shown(plan):
+        if node.partition not in failed:
             for table, rows in READERS[node.asset](Step(plan, node), manifest):
-                labels = (
-                    {}
-                    if table == "contexts"
-                    else {"genre": node.genre} | ({} if table == "queries" else {"round": node.round})
-                )
-                yield (
-                    table,
-                    rows.assign(**{key: _repeated(value, len(rows)) for key, value in labels.items()}),
-                )
+                if table == "contexts" and node.round in listed:  # every genre has the same
+                    continue
+                listed |= {node.round} if table == "contexts" else set()
+                labels = {
+                    key: _repeated(getattr(node, key), len(rows)) for key in ("round", "genre") if key in SCHEMA[table]
+                }
+                yield table, rows.assign(**labels)
+
+
+def _shown(plan: Plan) -> Iterator[tuple[Node, Manifest]]:
+    """What is current; then, under a pinned round's name, its prompts and answers where they are no longer those."""
+    for node in plan.nodes:
+        if node.asset in READERS and (manifest := plan.state(node).manifest):
+            yield node, manifest
+    for name in plan.pins.keys() & plan.views.keys():
+        view = plan.views[name]
+        for genre, (asset, owner) in product(
+            view.study.genres, [("prompts", ROOT), ("completions", view.round.generator)]
+        ):
+            node = Node(asset, owner, genre)
+            usable = plan.state(Node("fits", name, genre)).manifest
+            if usable and (frozen := plan.load(node, name)) != plan.state(node).manifest:
+                yield Node(asset, name, genre), frozen
 
 
 def _repeated(label: str, count: int) -> pd.Categorical:
@@ -53,19 +67,13 @@ def _prompts(step: Step, _: Manifest) -> Batches:
     yield "queries", pd.DataFrame(_queries(step)).rename(columns=names)
     notes = [f"The context `{name}` is left out: {why}." for name, why in grid.dropped_contexts.items()]
     notes += [f"The presentation `{part}` is left out, with its arms: {why}." for part, why in grid.left_out.items()]
-    notes += [
-        "The last layer is left out: the imported targets hold it only after the final norm."
-    ] * step.view.study.lacks_last_layer
+    if step.view.study.lacks_last_layer:
+        notes.append("The last layer is left out: the imported targets hold it only after the final norm.")
     yield "notes", pd.DataFrame({"note": notes})
-    if step.node == next(n for n in step.plan.nodes if n.asset == "prompts" and step.plan.state(n).manifest):
-        tokens = {context: len(line.prefix) for context, line in zip(grid.contexts, grid.lines)}
-        contexts = pd.DataFrame(step.store.get_json(step.load(BATTERY).files["contexts"])).rename(
-            columns={"id": "context_id"}
-        )
-        yield (
-            "contexts",
-            contexts.assign(messages=contexts.messages.map(json.dumps), tokens=contexts.context_id.map(tokens)),
-        )
+    tokens = {context: len(line.prefix) for context, line in zip(grid.contexts, grid.lines)}
+    contexts = pd.DataFrame(step.store.get_json(step.load(BATTERY).files["contexts"]))
+    contexts = contexts.assign(messages=contexts.messages.map(json.dumps), tokens=contexts.id.map(tokens))
+    yield "contexts", contexts.rename(columns={"id": "context_id"})
 
 
 def _completions(step: Step, manifest: Manifest) -> Batches:
@@ -77,18 +85,8 @@ def _completions(step: Step, manifest: Manifest) -> Batches:
         for query, key in zip(queries, (prompt.key for prompt in line)):
             length = imports.targets[key]["tokens"] if answers[key] is None else len(answers[key])
             imported = key in imports.answers or key in imports.targets
-            rows.append(
-                (
-                    context,
-                    query["id"],
-                    query["text"],
-                    texts.get(key),
-                    answers[key],
-                    length == cap,
-                    not length,
-                    imported,
-                )
-            )
+            answer = texts.get(key), answers[key], length == cap, not length, imported
+            rows.append((context, query["id"], query["text"], *answer))
     columns = ["context_id", "query_id", "query", "text", "token_ids", "cut", "empty", "imported"]
     yield (
         "completions",

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ctxq_assets.pipeline.pins import store_pins
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.project import Project
 from ctxq_resources.store.backends import write_atomically
@@ -41,17 +42,31 @@ def _note(project: Project, **built: Any) -> None:
     write_atomically(project.home / "views.json", json.dumps(last_built(project) | built).encode())
 
 
-def refresh_tables(project: Project) -> Plan:
+def has_failed(plan: Plan) -> bool:
+    """Whether building the views, for the store as it is now, was tried and did not finish."""
+    return last_built(plan.project).get("unfinished") == stamp(plan)
+
+
+def rebuild_tables(plan: Plan) -> None:
+    """The caller holds the lock."""
     from ctxq_assets.report.schema import SCHEMA
     from ctxq_assets.report.tables import batches
 
+    if "skill_tables" in behind(plan):
+        _note(plan.project, skill_tables=None, unfinished=stamp(plan))
+        replace_database(plan.project.database, SCHEMA, batches(plan))
+        _note(plan.project, skill_tables=stamp(plan), unfinished=None)
+
+
+def refresh_tables(project: Project) -> Plan:
+    """Also records what this study now shows, for readers of the home and for `ctxq gc`."""
     with project.lock():
         plan = Plan(project)
-        if "skill_tables" in behind(plan):
-            project.remember()
-            _note(project, skill_tables=None)
-            replace_database(project.database, SCHEMA, batches(plan))
-            _note(project, skill_tables=stamp(plan))
+        project.remember()
+        store_pins(project, plan.pins)
+        shown = [manifest.revision for node in plan.nodes if (manifest := plan.state(node).manifest)]
+        project.store.put_record(f"studies/{project.path.stem}", shown)
+        rebuild_tables(plan)
         return plan
 
 
@@ -61,7 +76,7 @@ def refresh_report(project: Project) -> Plan:
     with project.lock():
         plan = refresh_tables(project)
         if "figures" in behind(plan):
-            _note(project, figures=None)
+            _note(project, figures=None, unfinished=stamp(plan))
             findings = write_report(project.database, project.report)
-            _note(project, figures=stamp(plan), findings=findings)
+            _note(project, figures=stamp(plan), findings=findings, unfinished=None)
         return plan

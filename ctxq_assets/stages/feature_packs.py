@@ -17,7 +17,7 @@ from ctxq_resources.store.shards import places
 def build(step: Step, options: RunOptions) -> Output:
     order, grid, store = complete(step, options), step.grid, step.store
     shelf, probe = row_shelf(store, grid.model), passed_probe(store, grid)
-    shards = shelf.usable()
+    shards = shelf.by_file()
     stored, position_free = places(shards), bool(probe and probe["position_free"])
     parts = {
         part_of(group): pack(group, keys_of(grid.reads(group, position_free)), stored)

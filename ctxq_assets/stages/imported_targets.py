@@ -10,14 +10,14 @@ from ctxq_assets.inputs.token_store import token_mean
 from ctxq_assets.pipeline.orders import import_sample
 from ctxq_assets.pipeline.step import Step
 from ctxq_assets.tasks.grid import TARGET, Imports, target_read
-from ctxq_assets.tasks.row_gates import ROUND_ERROR, distances, stored_row
-from ctxq_resources.gates import Gate, cosine_gate, cosines, enforce
+from ctxq_assets.tasks.row_gates import stored_row
+from ctxq_resources.gates import Gate, cosine_gate, enforce
+from ctxq_resources.likeness import FAR, NOISE, any_nearer, cosines, distances, off_by_a_layer
 from ctxq_resources.progress import Tracker
 from ctxq_resources.store.hashing import digest
 from ctxq_resources.store.shards import Place, Rows, places
 
 SHARD_CELLS = 256
-NEARER = 0.7
 
 
 def import_targets(
@@ -47,7 +47,7 @@ def import_targets(
 
     shelf = Rows(step.store, "imports", model.numerics, spec.layers)
     keys = {prompt: digest(prompt, entry) for prompt, entry in imports.targets.items() if entry["tokens"]}
-    done = places(shelf.usable())
+    done = places(shelf.by_file())
     missing = [prompt for prompt, key in keys.items() if (TARGET, key) not in done]
     tracker = Tracker("Importing targets", len(missing))
     for start in range(0, len(missing), SHARD_CELLS):
@@ -57,20 +57,16 @@ def import_targets(
             {TARGET: np.stack([mean(prompt) for prompt in shard], 1)},
         )
         tracker.advance(len(shard))
-    return {prompt: keys.get(prompt) for prompt in imports.targets}, gate, shelf.usable()
+    return {prompt: keys.get(prompt) for prompt in imports.targets}, gate, shelf.by_file()
 
 
 def _identity(theirs: np.ndarray, ours: np.ndarray) -> Gate:
     """Both are (cells, layers, hidden). Cosines alone would pass a normed layer, and often a neighbouring one."""
     error, faults = distances(theirs, ours), []
-    for shifted in (distances(theirs[:, 1:], ours[:, :-1]), distances(theirs[:, :-1], ours[:, 1:])):
-        if shifted.size and np.median(shifted) < NEARER * np.median(error):
-            faults.append("the import is off by one layer. Transformers' `hidden_states` starts with the embedding")
-    if (worst := error.max(0)).max() > ROUND_ERROR:
+    if any(map(off_by_a_layer, theirs, ours)):
+        faults.append("the import is off by one layer. Transformers' `hidden_states` starts with the embedding")
+    if (worst := error.max(0)).max() > FAR:
         faults.append(f"layer {worst.argmax()} is {worst.max():.2f} away from a teacher-forced pass, relative")
-    own = np.median(error, 1)
-    if any(
-        own[i] > 0.03 and np.median(distances(row, ours), 1).min() < NEARER * own[i] for i, row in enumerate(theirs)
-    ):
+    if any(np.median(own) > NOISE and any_nearer(distances(row, ours), own) for row, own in zip(theirs, error)):
         faults.append("a cell's array is nearer to another cell's answer than to its own")
     return cosine_gate("import_identity", cosines(theirs, ours).min(1).tolist(), faults)

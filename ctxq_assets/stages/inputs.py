@@ -31,7 +31,10 @@ def prepared_inputs(project: Project) -> dict[str, dict[str, Any]]:
     shards = shelf.whole()
     failed = any(gate["status"] == "failed" for shard in shards.values() for gate in shard["gates"])
     if failed or len(shards) < 1 + 2 * len(project.study.genres):
-        for node, output in _outputs(project).items():
+        outputs = _outputs(project)
+        if Fingerprints(project.home).of_study(project.study, project.path.parent) != project.sources:
+            raise InputError("one of the study's files changed while it was being read. Run again")
+        for node, output in outputs.items():
             shelf.put(_shard_name(node), **asdict(output))
         return shelf.whole()
     return shards

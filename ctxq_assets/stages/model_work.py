@@ -27,9 +27,10 @@ def complete(step: Step, options: RunOptions) -> ModelOrder:
     if not (results_missing or own.reads() or own.unprobed() or (not gce and (own.prompts(True) or own.reads(True)))):
         return order
     if not results_missing and gce:  # a gate alone never rents a GPU
-        orders, gce = [replace(order, again=[])], None
+        orders, others, gce = [replace(order, again=[])], list[Step](), None
     else:
-        orders = [order, *map(model_order, _companions(step, options))]
+        others = _companions(step, options)
+        orders = [order, *map(model_order, others)]
     cost = Cost().add_model_work(Backlog(store, orders))
     check_disk(step.plan, cost)
     model = step.grid.model
@@ -43,7 +44,8 @@ def complete(step: Step, options: RunOptions) -> ModelOrder:
         "device_map": project.study.model.device_map,
     }
     shares = max(1, min(len(step.grid.contexts), cost.captured_cells // CELLS_WORTH_A_VM))
-    options.compute.run(store, gce, Task("ctxq_assets.tasks.model_task", arguments, shares, cost.gpu_hours))
+    with step.sharing_a_job(others if gce else []):
+        options.compute.run(store, gce, Task("ctxq_assets.tasks.model_task", arguments, shares, cost.gpu_hours))
     if own.prompts() or own.reads():
         raise CtxqError(f"the model's task ended without finishing {step.node}. Run again to resume it")
     return order

@@ -30,6 +30,7 @@ def pack_output(
 ) -> Output:
     shards = sorted({file for part in parts.values() for file in part.files})
     if any(gate.status == "failed" for gate in gates):  # kept for inspection, and captured anew on a retry
-        shelf.reject(shelf.usable().keys() & shards)
+        for part in parts.values():
+            shelf.reject(part.files, part.group)
     index = store.put_json({name: asdict(part) for name, part in parts.items()})
     return Output({"index": index, **{f"shard {i}": file for i, file in enumerate(shards)}, **more}, info, list(gates))

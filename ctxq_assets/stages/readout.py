@@ -20,15 +20,12 @@ def build(step: Step, options: RunOptions) -> Output:
     if order.unfitted(store) or order.undrawn(store):
         cost, others = Cost(), _companions(step, options, rented=bool(gce))
         for one in (step, *others):
-            if one.node.asset == "fits":
-                cost.add_readout(one)
+            cost.add_readout(one)
         check_disk(step.plan, cost)
         orders = as_arguments([order, *map(_order, others)])
-        options.compute.run(
-            store,
-            gce,
-            Task("ctxq_assets.tasks.readout_task", {"orders": orders}, len(order.layers), cost.gpu_hours),
-        )
+        task = Task("ctxq_assets.tasks.readout_task", {"orders": orders}, len(order.layers), cost.gpu_hours)
+        with step.sharing_a_job(others if gce else []):
+            options.compute.run(store, gce, task)
     if order.unfitted(store) or order.undrawn(store):
         raise CtxqError(f"the read-out's task ended without finishing {step.node}. Run again to resume it")
     shards = (order.nulls if order.draws else order.fits)(store).whole()

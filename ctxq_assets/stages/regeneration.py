@@ -8,7 +8,8 @@ from ctxq_assets.pipeline.step import Step
 from ctxq_assets.tasks.grid import TARGET, target_read
 from ctxq_assets.tasks.model_order import ModelOrder, answer_shelf, row_shelf
 from ctxq_assets.tasks.row_gates import stored_row
-from ctxq_resources.gates import FAILS_UNDER, Gate, cosines
+from ctxq_resources.gates import FAILS_UNDER, Gate
+from ctxq_resources.likeness import cosines
 from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, places
 
@@ -19,7 +20,7 @@ def regeneration_check(
     """The gate, and the files behind it."""
     grid, store, wanted = step.grid, step.store, set(order.again)
     again = answer_shelf(store, grid.model, order.max_tokens, again=True).known()
-    stored = places(row_shelf(store, grid.model, again=True).usable())
+    stored = places(row_shelf(store, grid.model, again=True).by_file())
     layers = grid.model.layers - step.view.study.lacks_last_layer
     cells, files = list[dict[str, Any]](), set[str]()
     for context, query in np.argwhere(targets.valid).tolist():

@@ -16,7 +16,7 @@ from ctxq_resources.store.shards import places
 def build(step: Step, options: RunOptions) -> Output:
     order, grid, store = complete(step, options), step.grid, step.store
     answers, shelf = store.get_json(str(order.settled)), row_shelf(store, grid.model)
-    shards = shelf.usable()
+    shards = shelf.by_file()
     stored, keys = places(shards), keys_of(grid.target_reads(answers))
     imported, import_gate, imported_shards = import_targets(step, imports_of(step), stored)
     keys = [[imported.get(p.key, key) for p, key in zip(*line)] for line in zip(grid.prompts, keys)]

@@ -21,7 +21,7 @@ def reason_to_withhold(
 ) -> str | None:
     """For a contrast's arms at one layer, given the round's best full-prompt skill over layers."""
     if under_power_floor(best_full_prompt):
-        return f"the full-prompt read is under {POWER_FLOOR} at every layer"
+        return f"the full prompt's skill is under {POWER_FLOOR} at every fitted layer"
     if collapsed := [f"{arm} (skill {value:.2f})" for arm, value in skills.items() if value < COLLAPSED]:
         return f"a read-out collapsed: {', '.join(collapsed)}"
     if all(p > ALPHA for p in p_values.values()):

@@ -30,7 +30,8 @@ def load_study(path: Path) -> Study:
         root = yaml.compose(read_text(path, largest=LARGEST_FILE), yaml.SafeLoader)
         content = _plain(root, (), lines) if root else {}
     except yaml.MarkedYAMLError as error:
-        raise InputError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from None
+        hint = ". Write a path with / rather than \\" * ("escape" in error.problem)
+        raise InputError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not YAML: {error}") from None
     try:
@@ -74,7 +75,11 @@ def _explain(fault: Any) -> str:
     if fault["type"] == "extra_forbidden":
         near = difflib.get_close_matches(where[-1], KEYS, 1)
         hint = "Is it indented under the right key?" if near == where[-1:] else f"Did you mean `{''.join(near)}`?"
+        if ":" in where[-1] or where[-1].isdigit():
+            near, hint = where[-1:], "Put a space after each colon, and no comma in a number"
         message = f"unknown key. {hint if near else 'docs/study-file.md lists the keys'}"
+    elif fault["type"] == "int_parsing" and "layers" in where:
+        message = "must be `all`, or a list such as [10, 21]"
     elif fault["type"] == "missing" or (fault["input"] is None and where):
         message = "a value is required"
     elif fault["type"] == "model_type":

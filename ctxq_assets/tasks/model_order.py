@@ -95,6 +95,6 @@ class Backlog:
             probe = passed_probe(self.store, grid) or {"position_free": grid.model.rotary}
             groups = (group for group in order.groups if part_of(group) not in grid.left_out)
             wanted += [read for group in groups for line in grid.reads(group, probe["position_free"]) for read in line]
-        stored = places(row_shelf(self.store, self.model, again).usable()) if wanted else {}
+        stored = places(row_shelf(self.store, self.model, again).by_file()) if wanted else {}
         distinct = {(read.group, read.key): read for read in wanted if read}
         return [read for key, read in distinct.items() if key not in stored]

@@ -110,6 +110,6 @@ def _capture_shard(model: LoadedModel, reads: list[Read], shelf: Rows, tracker: 
     ]
     gates = identity_gates(scores)
     witnesses = {f"witness/{key}": row.numpy() for key, row in checked.witnesses.items()}
-    rejected = any(gate.status == "failed" for gate in gates)
+    rejected = list(keys) if any(gate.status == "failed" for gate in gates) else []
     shelf.add(keys, stacked, witnesses, scores=scores, witnesses=list(checked.witnesses), rejected=rejected)
     enforce(gates)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ctxq_assets.tasks.grid import part_of
-from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, cosines, require
+from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, require
+from ctxq_resources.likeness import FAR, cosines, distances
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, key_number
-
-ROUND_ERROR = 0.1  # relative; well above 16-bit noise
 
 
 def identity_gates(scores: list[dict[str, Any]]) -> list[Gate]:
@@ -49,10 +48,6 @@ def spans_gate(store: Store, parts: Iterable[PackedPart]) -> Gate:
     return require("spans", faults, f"{count:,} rows have their cell's tokens and span bounds")
 
 
-def distances(rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(rows - reference, axis=-1) / np.linalg.norm(reference, axis=-1).clip(1e-30)
-
-
 def stored_row(store: Store, group: str, place: Place, expected: np.ndarray) -> np.ndarray:
     """(layers, hidden). Only a layer that is unlike `expected` is read whole, to rule out corruption."""
     with ThreadPoolExecutor(8) as pool:
@@ -65,7 +60,7 @@ def stored_row(store: Store, group: str, place: Place, expected: np.ndarray) -> 
             )
         )
     with np.errstate(all="ignore"):
-        unlike = ~((cosines(row, expected) >= WARNS_UNDER) & (distances(row, expected) < ROUND_ERROR))
+        unlike = ~((cosines(row, expected) >= WARNS_UNDER) & (distances(row, expected) < FAR))
     for layer in np.flatnonzero(unlike):
         store.tensor(place.file, f"{group}/{layer}")
     return row
@@ -85,6 +80,6 @@ def round_gate(
             witness = store.tensor(file, f"witness/{key}")
             row = stored_row(store, *known[key], witness)
             scores.append(float(cosines(row, witness).min()))
-            if (error := np.median(distances(row, witness))) > ROUND_ERROR:
+            if (error := np.median(distances(row, witness))) > FAR:
                 faults.append(f"a prompt's last token is {error:.2f} away from the parent round's, relative")
     return cosine_gate("round_identity", scores, faults)

@@ -14,7 +14,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import batch_v1
 
 from ctxq_resources.compute.job_spec import code_archive, job_spec
-from ctxq_resources.compute.ledger import START_UP_HOURS, allowance
+from ctxq_resources.compute.ledger import START_UP_HOURS, allowance, open_jobs
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.compute.task import Task
 from ctxq_resources.errors import CtxqError
@@ -56,9 +56,13 @@ class Batch:
         )
 
     def reattach(self) -> None:
-        for name, record in self.store.records("jobs").items():
-            if record["open"]:
-                self._see_through(name.removeprefix("jobs/"), record)
+        """A job that ended unwatched is only settled: how it ended says nothing of the work now wanted."""
+        for job, record in open_jobs(self.store).items():
+            status = self._status(record)
+            if status and status.state.name not in ENDED:
+                self._see_through(job, record)
+            else:
+                self._settle(job, record, status)
 
     def run(self, task: Task) -> None:
         shares = min(self.settings.gpus, task.most_shares)
@@ -69,7 +73,7 @@ class Batch:
         )
         code = self.store.put_bytes(code_archive(), "zip")
         record = {"name": f"{parent}/jobs/{job}", "task": asdict(task), "shares": shares, "hours": hours}
-        record |= {"open": True, "created": time.time(), "started": None, "accepted": False}
+        record |= {"open": True, "created": time.time(), "started": None, "accepted": False, "booted": False}
         # Recorded first: a job that exists is then always one that the cap counts and a restart finds.
         self.store.put_record(f"jobs/{job}", record)
         spec = job_spec(self.settings, self.store.backend.address, code, job, shares, seconds)
@@ -100,13 +104,15 @@ class Batch:
         while status := self._status(record):
             state, before = status.state.name, dict(record)
             record["accepted"] = True
+            record["booted"] |= state != "QUEUED"
             if state not in WAITING:
                 queued_since, record["started"] = time.time(), record["started"] or queued_since
             if state in ENDED:
                 self._settle(job, record, status)
             elif record != before:
                 self.store.put_record(f"jobs/{job}", record)
-            self._relay(job, state)
+            with suppress(exceptions.GoogleAPIError, requests.RequestException):  # no reason to cancel a sound job
+                self._relay(job, state)
             if state == "SUCCEEDED":
                 return
             events = " ".join(event.description for event in list(status.status_events)[-3:])
@@ -150,11 +156,11 @@ class Batch:
 
     def _settle(self, job: str, record: dict[str, Any], status: Any) -> None:
         """Charges every share for the whole job, start-up included, and never more than was set aside."""
-        ended = status and status.state.name in ENDED
-        since = record["started"] or (record["created"] if status and status.state.name not in WAITING else time.time())
-        seconds = time.time() - since
-        if ended and status.run_duration:  # the job may have ended long before anyone looked
-            seconds = status.run_duration.total_seconds() + 3600 * START_UP_HOURS
+        state = status.state.name if status else "QUEUED"
+        seconds = time.time() - (record["started"] or (time.time() if state in WAITING else record["created"]))
+        if state in ENDED and status.run_duration:  # the job may have ended long before anyone looked
+            seconds = status.run_duration.total_seconds()
+        seconds += 3600 * START_UP_HOURS * (record["booted"] or state != "QUEUED")
         record |= {"open": False, "hours": min(record["hours"], record["shares"] * seconds / 3600)}
         self.store.put_record(f"jobs/{job}", record)
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
+from ctxq_resources.compute.ledger import open_jobs
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.compute.task import Share, Task
 from ctxq_resources.store.files import Store
@@ -28,7 +29,7 @@ class ComputeResource(dg.ConfigurableResource):
 
     def reattach(self, store: Store, gce: GceSettings | None) -> None:
         """Waits for any job that an earlier run left running."""
-        if gce and any(job["open"] for job in store.records("jobs").values()):
+        if gce and open_jobs(store):
             self._batch(store, gce).reattach()
 
     def _batch(self, store: Store, gce: GceSettings) -> "Batch":

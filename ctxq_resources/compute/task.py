@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass
 from typing import Any
 
+from ctxq_resources.errors import CtxqError
 from ctxq_resources.store.files import Store
 
 
@@ -21,4 +22,12 @@ class Task:
     gpu_hours: float = 0  # an estimate, without start-up
 
     def run(self, store: Store, share: Share) -> None:
-        importlib.import_module(self.module).run(store, share, **self.arguments)
+        import torch
+
+        try:
+            importlib.import_module(self.module).run(store, share, **self.arguments)
+        except torch.OutOfMemoryError as error:
+            raise CtxqError(
+                "even the smallest batch does not fit in GPU memory. Shorten the longest context, or spread the "
+                "model over more GPUs with `model: {name: ..., device_map: auto}`. Finished work is kept"
+            ) from error

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ctxq_resources.gates import cosines
+from ctxq_resources.likeness import NOISE, any_nearer, cosines, distances, off_by_a_layer
 from ctxq_resources.model.capture import span_means
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.reads import Pass, Read, by_prefix, passes_for
 
 FLOAT32_ERROR = 1e-3
-NEARER = 0.7  # a wrong reading that is this much nearer than the right one is what was stored
 SHIFTS = ((-1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1))
 
 
@@ -20,15 +20,6 @@ SHIFTS = ((-1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1))
 class Audit:
     scores: list[dict[str, object]]  # group, key, cosine and fault of each sampled row
     witnesses: dict[str, Tensor]  # each sampled prompt's last token, by the key of that read
-
-
-def distance(rows: Tensor, reference: Tensor) -> Tensor:
-    """Relative, by layer."""
-    return (rows - reference).norm(dim=-1) / reference.norm(dim=-1).clamp(min=1e-30)
-
-
-def lowest_cosine(row: Tensor, reference: Tensor) -> float:
-    return float(cosines(row.numpy(), reference.numpy()).min())
 
 
 def _sample(reads: list[Read]) -> Iterator[Pass]:
@@ -52,10 +43,12 @@ def audit(model: LoadedModel, reads: Sequence[Read], rows: Mapping[str, Tensor])
             for read in one.reads:
                 shifted = [(read.start + a, read.stop + b) for a, b in SHIFTS]
                 spans = [(read.start, read.stop), *((a, b) for a, b in shifted if first <= a < b <= end)]
-                means = span_means(states, spans)
-                others = [rows[other.key] for other in group if other.group == read.group and other.key != read.key]
-                fault = _fault(rows[read.key], means[0], means[1:], others, model.exact)
-                cosine = lowest_cosine(rows[read.key], means[0])
+                row, means = rows[read.key].numpy(), span_means(states, spans).numpy()
+                others = [
+                    rows[other.key].numpy() for other in group if other.group == read.group and other.key != read.key
+                ]
+                fault = _fault(row, means[0], means[1:], others, model.exact)
+                cosine = float(cosines(row, means[0]).min())
                 result.scores.append({"group": read.group, "key": read.key, "cosine": cosine, "fault": fault})
             suffix = one.reads[0].suffix
             last = Read("", prefix, suffix, len(prefix + suffix) - 1, len(prefix + suffix), masked=bool(first))
@@ -63,25 +56,20 @@ def audit(model: LoadedModel, reads: Sequence[Read], rows: Mapping[str, Tensor])
     return result
 
 
-def _fault(row: Tensor, plain: Tensor, shifted: Tensor, others: list[Tensor], exact: bool) -> str | None:
+def _fault(
+    row: np.ndarray, plain: np.ndarray, shifted: np.ndarray, others: list[np.ndarray], exact: bool
+) -> str | None:
     """Cosines forgive much, so also ask whether the row is nearer to a likely mistake than to the truth."""
-    if not row.isfinite().all():
+    if not np.isfinite(row).all():
         return "is not finite"
-    error = distance(row, plain)
+    error = distances(row, plain)
     if error.max() < FLOAT32_ERROR / 10:
         return None
-
-    def nearer(distances: Tensor, than: Tensor) -> bool:
-        return bool(((distances / than.clamp(min=1e-30)).median(-1).values < NEARER).any())
-
-    if len(shifted) and nearer(distance(shifted, row), error):
+    if any_nearer(distances(shifted, row), error):
         return "matches a span that is off by one token"
-    if len(row) > 1 and any(
-        nearer(distance(a, b), error[1:]) for a, b in ((row[1:], plain[:-1]), (row[:-1], plain[1:]))
-    ):
+    if off_by_a_layer(row, plain):
         return "matches a neighbouring layer"
-    # Within 16-bit noise, two rows can be rightly equal.
-    if (exact or error.median() > 0.03) and any(nearer(distance(other, plain), error) for other in others):
+    if (exact or np.median(error) > NOISE) and any(any_nearer(distances(other, plain), error) for other in others):
         return "is further from its plain forward than another cell's row is"
     if exact and error.max() > FLOAT32_ERROR:
         return f"differs from its plain forward by {error.max():.1e}, relative"

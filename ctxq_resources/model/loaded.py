@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from ctxq_resources.errors import CtxqError
 from ctxq_resources.model.attention import Attention, Prefill, Prefix, attending
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.model.reads import Tokens
@@ -96,25 +95,29 @@ class LoadedModel:
         ours, theirs = shared[0][0, -1].float(), self.plain([prefix + tails[1]])[-1][0, -1].float()
         return bool((ours - theirs).norm() <= (1e-4 if self.exact else 0.1) * theirs.norm())
 
+    def batches(self, items: Sequence[Item], cost: Callable[[Item], float]) -> Iterator[Sequence[Item]]:
+        """Consecutive items within the token budget."""
+        start, spent = 0, 0.0
+        for stop, item in enumerate(items):
+            if (spent := spent + cost(item)) > self.batch_tokens and stop > start:
+                yield items[start:stop]
+                start, spent = stop, cost(item)
+        if items:
+            yield items[start:]
+
     def in_batches(
         self, items: Sequence[Item], cost: Callable[[Item], float], run: Callable[[Sequence[Item]], None]
     ) -> None:
-        """Runs consecutive batches within the token budget, and halves the budget when memory runs out."""
-        start = 0
-        while start < len(items):
-            stop, spent = start + 1, cost(items[start])
-            while stop < len(items) and (spent := spent + cost(items[stop])) <= self.batch_tokens:
-                stop += 1
+        """Halves the budget when memory runs out."""
+        while items:
+            batch = next(self.batches(items, cost))
             try:
-                run(items[start:stop])
-                start = stop
+                run(batch)
+                items = items[len(batch) :]
             except torch.OutOfMemoryError:
-                if stop - start == 1:
-                    raise CtxqError(
-                        "one prompt alone does not fit in GPU memory. Shorten the longest context, or spread "
-                        "the model over more GPUs with `model: {name: ..., device_map: auto}`"
-                    ) from None
-                self.batch_tokens = int(min(self.batch_tokens, spent) // 2)
+                if len(batch) == 1:
+                    raise
+                self.batch_tokens = int(min(self.batch_tokens, sum(map(cost, batch))) // 2)
 
 
 def load(identity: ModelIdentity, location: str, device_map: str | None = None) -> LoadedModel:

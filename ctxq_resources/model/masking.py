@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ctxq_resources.gates import Gate, require
-from ctxq_resources.model.audit import distance
+from ctxq_resources.likeness import distances
 from ctxq_resources.model.capture import span_means
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.reads import Prompt, Tokens
@@ -50,6 +51,6 @@ def probe_mask(model: LoadedModel, prompts: Sequence[Prompt]) -> MaskProbe:
             read(prompt.prefix, prompt.suffix, False),
             read((), prompt.suffix, False),
         )
-        figures.append(torch.stack([distance(other, masked).max() for other in others]))
-    leak, effect, drift = torch.stack(figures).T
+        figures.append([distances(other.numpy(), masked.numpy()).max() for other in others])
+    leak, effect, drift = np.transpose(figures)
     return MaskProbe(float(leak.max()), float(effect.min()), float(drift.max()), 1e-4 if model.exact else 0.1)

@@ -17,6 +17,7 @@ from ctxq_resources.store.backends import Backend
 from ctxq_resources.store.hashing import canonical, digest, digest_bytes
 
 FORMAT = 1
+RECORD_FOLDERS = ("revisions", "recipes", "latest", "shards", "pins", "studies", "models", "probes", "jobs")
 DTYPES = {"F32": np.float32, "F64": np.float64, "I32": np.int32, "I64": np.int64, "BOOL": np.bool_}
 LONGEST_HEADER = 10**8
 

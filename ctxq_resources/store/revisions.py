@@ -1,5 +1,6 @@
 """Revisions: what a recipe made, once its gates had passed."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -48,6 +49,7 @@ class Manifest:
 class Failure:
     reason: str
     gates: list[Gate]
+    time: float
 
 
 class Revisions:
@@ -66,14 +68,14 @@ class Revisions:
         return self.manifest(revision)
 
     def fail(self, recipe: Recipe, reason: str, gates: Sequence[Gate] = ()) -> None:
-        self.store.put_record(f"recipes/{recipe.key}", {"reason": reason, "gates": [asdict(g) for g in gates]})
+        self.store.put_record(f"recipes/{recipe.key}", asdict(Failure(reason, list(gates), time.time())))
 
     def outcome(self, recipe: Recipe) -> str | Failure | None:
         """The revision that this recipe made, how it failed, or None if it was never tried."""
         body = self.store.record(f"recipes/{recipe.key}")
         if body is None or "revision" in body:
             return body and body["revision"]
-        return Failure(body["reason"], [Gate(**gate) for gate in body["gates"]])
+        return Failure(body["reason"], [Gate(**gate) for gate in body["gates"]], body["time"])
 
     def latest(self, name: str) -> Recipe | None:
         """The recipe that last made this partition."""

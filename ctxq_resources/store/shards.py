@@ -71,21 +71,23 @@ class Rows(Shelf):
         file = self.store.put_tensors(tensors | dict(extra or {}))
         self.put(digest(file), {"rows": file}, keys=keys, **fields)
 
-    def usable(self) -> dict[str, dict[str, Any]]:
-        """By file. A shard that failed a gate stays on the shelf for inspection alone."""
-        return {record["files"]["rows"]: record for record in self.whole().values() if not record.get("rejected")}
+    def by_file(self) -> dict[str, dict[str, Any]]:
+        return {record["files"]["rows"]: record for record in self.whole().values()}
 
-    def reject(self, files: Iterable[str]) -> None:
+    def reject(self, files: Iterable[str], group: str) -> None:
+        """Rows that failed a gate stay on the shelf, for inspection alone."""
         for file in files:
-            name = f"{self.folder}/{digest(file)}"
-            self.store.put_record(name, self.store.record(name) | {"rejected": True})
+            if record := self.get(digest(file)):
+                record.setdefault("rejected", []).append(group)
+                self.put(digest(file), **record)
 
 
 def places(shards: Mapping[str, dict[str, Any]]) -> dict[tuple[str, str], Place]:
-    """Where each (group, key) is stored."""
+    """Where each (group, key) is stored, unless it was rejected."""
     return {
         (group, key): Place(file, row)
         for file, record in shards.items()
         for group, keys in record["keys"].items()
+        if group not in record.get("rejected", [])
         for row, key in enumerate(keys)
     }

@@ -77,7 +77,7 @@ class Lab:
 
     @property
     def project(self):
-        return Project.open(str(self.path))
+        return Project.open(str(self.path), self.home)
 
     @property
     def results(self):

@@ -57,9 +57,12 @@ class Oracle:
             return RidgeCV(SHORT[::-1], fit_intercept=False).fit(x, centred).alpha_
         if self.selection == "query_groups":
             groups = [self.query[train] == query for query in np.unique(self.query[train])]
-            ridges = [Ridge(penalty, fit_intercept=False) for penalty in SHORT]
-            misses = ([centred[g] - r.fit(x[~g], centred[~g]).predict(x[g]) for g in groups] for r in ridges)
-            return best(SHORT, [np.sum(np.vstack(miss) ** 2) for miss in misses])
+
+            def miss(out, penalty):
+                gram = x[~out].T @ x[~out] + penalty * np.eye(x.shape[1])
+                return np.sum((centred[out] - x[out] @ np.linalg.solve(gram, x[~out].T @ centred[~out])) ** 2)
+
+            return best(SHORT, [sum(miss(group, penalty) for group in groups) for penalty in SHORT])
         if self.selection == "nested":
             families, folds = np.unique(self.family[train]), np.unique(self.fold[train])
             n = min(3, len(families), len(folds))

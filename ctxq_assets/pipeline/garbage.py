@@ -1,42 +1,13 @@
-"""Check the store's checksums, and find what nothing needs any more."""
+"""Find what nothing needs any more."""
 
 from dataclasses import dataclass
 
 from ctxq_assets.pipeline.plan import Plan
 from ctxq_assets.pipeline.project import Project
+from ctxq_resources.compute.ledger import open_jobs
 from ctxq_resources.errors import StoreError
-from ctxq_resources.progress import Tracker
+from ctxq_resources.store.files import RECORD_FOLDERS
 from ctxq_resources.store.revisions import Manifest
-
-RECORD_FOLDERS = ("revisions", "recipes", "latest", "shards", "pins", "models", "probes", "jobs")
-
-
-def verify(project: Project) -> tuple[int, list[str]]:
-    """How many files were checked, and what is wrong. A corrupt file is set aside, so a run rebuilds it."""
-    store, problems = project.store, []
-    paths = {path: size for folder in (*RECORD_FOLDERS, "blobs") for path, size in store.backend.sizes(folder).items()}
-    tracker = Tracker("Verifying", sum(paths.values()))
-    for path, size in paths.items():
-        try:
-            if path.startswith("blobs/"):
-                store.verify(path.removeprefix("blobs/"))
-            else:
-                store.record(path.removesuffix(".json"))
-        except StoreError as error:
-            problems.append(str(error))
-        tracker.advance(size)
-    plan, listed = Plan(project), {path.removeprefix("blobs/") for path in paths}
-    outcomes = (project.revisions.outcome(recipe) for node in plan.nodes if (recipe := plan.state(node).recipe))
-    pinned = (revision for pin in plan.pins.values() for revision in pin.revisions.values())
-    for revision in {*pinned, *(outcome for outcome in outcomes if isinstance(outcome, str))}:
-        manifest = project.revisions.find(revision)
-        lost = (
-            [f"blobs/{file}" for file in manifest.files.values() if file not in listed]
-            if manifest
-            else [f"revisions/{revision}.json"]
-        )
-        problems += [f"{store.backend.address}/{path} is missing. `ctxq run` rebuilds it" for path in lost]
-    return len(paths), list(dict.fromkeys(problems))
 
 
 @dataclass(frozen=True)
@@ -49,13 +20,17 @@ class Garbage:
 def find_garbage(project: Project, completions: bool) -> Garbage:
     """The caller holds the lock."""
     store, plan = project.store, Plan(project)
-    if any(job["open"] for job in store.records("jobs").values()):
+    if open_jobs(store):
         raise StoreError("a cloud job may still be writing to this store. Let `ctxq run` re-attach to it first")
     manifests = {
         name: project.revisions.manifest(name.removeprefix("revisions/")) for name in store.records("revisions")
     }
     latest, states = store.records("latest"), {node: plan.state(node) for node in plan.nodes}
     wanted = {revision for pin in plan.pins.values() for revision in pin.revisions.values()}
+    # Other study files may share this store.
+    wanted |= {revision for pin in store.records("pins").values() for revision in pin["revisions"].values()}
+    others = (shown for name, shown in store.records("studies").items() if name != f"studies/{project.path.stem}")
+    wanted |= {revision for shown in others for revision in shown}
     wanted |= {state.manifest.revision for state in states.values() if state.manifest}
     # A stale partition's rows will serve its next revision.
     wanted |= {
