@@ -42,6 +42,7 @@ def run(project: Project, rounds: list[str], genres: list[str], until: str | Non
                 problems += _build(runner, [node for node in scope if node.asset not in INPUT_ASSETS])
                 problems += _views(runner)
     else:
+        project.remember()
         say("Everything asked for is current.")
     if not behind(plan := Plan(project)):
         for heading, sentences in last_built(project)["findings"].items():

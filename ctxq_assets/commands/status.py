@@ -31,9 +31,8 @@ def status(project: Project) -> None:
     say()
     for node in (node for node in ahead.nodes if node.asset == "prompts" and ahead.state(node).manifest):
         grid = Step(ahead, node).grid
-        say(
-            f"{node.genre}: {len(grid.contexts)} contexts in {len(set(grid.families))} families x {len(grid.queries)} queries."
-        )
+        battery = f"{len(grid.contexts)} contexts in {len(set(grid.families))} families"
+        say(f"{node.genre}: {battery} x {len(grid.queries)} queries.")
     stored = size(sum(project.store.blobs().values()))
     say(f"The tables and report are {'behind' if behind(plan) else 'current'}. The store holds {stored}.")
     for line in describe(project, estimate(ahead, ahead.nodes)):

@@ -30,6 +30,7 @@ def build(project: Project, node: Node, options: RunOptions) -> Manifest:
                 plan = Plan(project, options.retry_before)
         state = plan.state(node)
         if state.manifest:
+            project.remember()
             return state.manifest
         if state.recipe is None or state.status == "failed":
             raise CtxqError(f"{node} was not built: {state.reason}")

@@ -9,7 +9,7 @@ from torch import Tensor
 SMALLEST_AXIS = 1e-5  # as a share of the largest singular value
 EXACT_UP_TO = 400  # rows or columns; past it, an eigendecomposition costs more than iterating
 SPARE_AXES = 16
-SETTLED = 0.1  # how far the last step may turn any axis; the next would turn it several times less
+SETTLED = 0.3  # how far the last step may turn any axis; the next would turn it several times less
 MOST_STEPS = 40
 
 
@@ -86,5 +86,5 @@ def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor, size:
             turned = mixture[-width:].norm(dim=0)[squares > SMALLEST_AXIS**2 * squares[0]]
             if (turned < SETTLED).all():
                 return squares, basis.double() @ mixture
-        block = torch.stack([piece.T @ part for piece, part in zip(pieces, image)]).sum(0) * scale[:, None]
+        block = (torch.stack([part.T @ piece for piece, part in zip(pieces, image)]).sum(0) * scale).T
     return _exact(torch.cat(pieces).double() * scale, rank)

@@ -110,11 +110,12 @@ class Solver:
         """Inner products of two designs' test predictions: with each other, (draws, 2, 2), and the targets."""
         weights = [self.weights(solution, design) for design in pair]
         rows = [self.test_rows(design) for design in pair]
-        gram = [
-            (a * ((x.T @ z).to(b) @ b.flatten(1)).view_as(a)).sum((0, 2))
-            for a, x in zip(weights, rows)
-            for b, z in zip(weights, rows)
-        ]
+
+        def product(i: int, j: int) -> Tensor:
+            turned = (rows[i].T @ rows[j]).to(weights[j]) @ weights[j].flatten(1)
+            return torch.linalg.vecdot(weights[i], turned.view_as(weights[i])).sum(0)
+
+        gram = [product(0, 0), between := product(0, 1), between, product(1, 1)]
         slots = (self.slot[design] for design in pair)
         cross = [(w * solution.moments[i].test[j]).sum((0, 2)) for w, (i, j) in zip(weights, slots)]
         return torch.stack(gram, 1).view(-1, 2, 2).double(), torch.stack(cross, 1).double()

@@ -97,6 +97,7 @@ class Lab:
             if ASSETS.index(node.asset) <= ASSETS.index(until) and not Plan(project).state(node).manifest:
                 build(project, node, OPTIONS)
                 built.append(str(node))
+        project.remember()
         return built
 
     def command(self, *arguments, python=()):
