@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-BENCHMARKS ?= readout model pipeline scaling calibration cuda
+BENCHMARKS ?= readout model pipeline scaling backfill calibration cuda
 
 .PHONY: run test ui bench
 

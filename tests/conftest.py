@@ -11,6 +11,19 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not any(word in item.name for word in ("cron_tick", "kill_9", "full_grid")))
+
+
+@pytest.fixture
+def one_figure(monkeypatch):
+    """Drawing all of them is slow, and test_report.py does it."""
+    from ctxq_assets.report import page
+
+    monkeypatch.setattr(page, "FIGURES", {"headline": page.FIGURES["headline"]})
+
+
 @pytest.fixture(autouse=True)
 def no_default_credentials(monkeypatch):
     """Looking for them would probe a metadata address."""

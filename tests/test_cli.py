@@ -46,8 +46,7 @@ def test_an_error_is_one_message_and_leaves_the_results_alone(finished):
     assert "Traceback" in finished.edit(seed="x").cli("status", "--traceback").stderr
 
 
-def test_round_genre_and_until_limit_a_run(lab, monkeypatch):
-    monkeypatch.setattr("ctxq_assets.report.page.FIGURES", {})
+def test_round_genre_and_until_limit_a_run(lab, one_figure):
     lab.write_queries("other", [f"why {topic}" for topic in TOPICS[:4]])
     lab.with_transfer().edit(genres={"other": "other.csv"})
     run(lab.project, ["pooled"], ["tasks"], "packs", False)
@@ -75,15 +74,15 @@ def test_vllm_runs_once_in_a_child_that_exits(lab, monkeypatch, tmp_path):
         lab.edit(generation={"max_tokens": 9}).build()
 
 
-def test_the_wheel_works_outside_the_checkout(finished, tmp_path):
+def test_the_wheel_works_outside_the_checkout(lab, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
     script = f"import ctxq_assets.cli as cli; assert cli.__file__.startswith({str(site)!r}); cli.main()"
-    for arguments in (["init", "mine"], ["run", finished.path, "--until", "prompts"]):
+    for arguments in (["init", "mine"], ["run", lab.path, "--until", "prompts"]):
         subprocess.run(
             [sys.executable, "-c", script, *arguments],
             cwd=tmp_path,
             env=os.environ | {"PYTHONPATH": str(site)},
             check=True,
         )
-    assert (tmp_path / "mine" / "contexts.jsonl").exists() and (finished.home / "report" / "index.html").exists()
+    assert (tmp_path / "mine" / "contexts.jsonl").exists() and (lab.home / "report" / "index.html").exists()

@@ -44,7 +44,9 @@ def shards(batch, kind=""):
     return {blob.name: blob.updated for blob in batch.bucket.list_blobs(prefix=f"study/shards/{kind}")}
 
 
-def test_a_study_runs_to_its_report_on_two_vms_and_equals_a_local_run(lab, batch, reference, monkeypatch, calls):
+def test_a_study_runs_to_its_report_on_two_vms_and_equals_a_local_run(
+    lab, batch, reference, monkeypatch, calls, one_figure
+):
     monkeypatch.setattr(model_work, "CELLS_WORTH_A_VM", 8)
     monkeypatch.setenv("HF_TOKEN", "hf_private")
     secret = "projects/tiny/secrets/hub/versions/latest"

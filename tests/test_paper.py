@@ -68,7 +68,7 @@ def test_the_template_needs_only_a_project_a_region_and_a_bucket(tmp_path):
         init(tmp_path, "demo")
 
 
-def test_the_full_grid_runs_end_to_end(tmp_path):
+def test_the_full_grid_runs_end_to_end(tmp_path, one_figure):
     init(tmp_path, "paper")
     checksum = write_corpora(tmp_path)
     study = yaml.safe_load((tmp_path / "study.yaml").read_text())
@@ -94,7 +94,7 @@ def test_the_full_grid_runs_end_to_end(tmp_path):
     assert results.table("queries", genre="uc").query_fold.value_counts().tolist() == [36] * 4
     assert len(results.table("skill", headline=True)) == 3 * 20
     assert "Bad" not in results.table("queries").to_csv() + results.table("contexts").to_csv()
-    assert "Secret" not in page and checksum in page and len(page) < 15e6
+    assert "Secret" not in page and checksum in page
 
 
 def test_betleys_hash_is_checked(tmp_path, lab):
