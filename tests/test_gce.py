@@ -120,7 +120,7 @@ def test_a_crash_is_not_retried_and_the_workers_error_is_shown(lab, batch):
 
 def started_run(lab, batch):
     lab.build("prompts")
-    process = subprocess.Popen(lab.command("run", "--yes"), stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(lab.command("run", "--yes"), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     wait_for(lambda: batch.jobs)
     return process
 
@@ -129,7 +129,7 @@ def test_an_interrupt_cancels_the_job(lab, batch):
     batch.stuck = "waiting"
     process = started_run(lab, batch)
     process.send_signal(signal.SIGINT)
-    assert process.wait(120) != 0
+    assert b"Traceback" not in process.communicate(timeout=120)[1] and process.returncode == 130
     assert [job["status"]["state"] for job in batch.jobs.values()] == ["CANCELLED"]
 
 

@@ -44,6 +44,8 @@ class Runner:
             )
         except dg.Failure as failure:
             raise failure.__cause__ or failure from None
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
 
 
 def open_instance(project: Project) -> dg.DagsterInstance:

@@ -19,11 +19,8 @@ def _due(study: StudyResource) -> list[Node] | None:
     plan = Plan(study.project())
     nodes = [node for node in plan.nodes if plan.state(node).pending]
     # A study that has failed at its first step keeps the views of its last good run.
-    return (
-        nodes
-        if nodes or (behind(plan) and not has_failed(plan) and any(plan.state(node).manifest for node in plan.nodes))
-        else None
-    )
+    views = behind(plan) and not has_failed(plan) and any(plan.state(node).manifest for node in plan.nodes)
+    return nodes if nodes or views else None
 
 
 @dg.op(description="Launches a backfill of what is missing or stale.")
@@ -59,10 +56,8 @@ def backfill_schedule(cron: str, loaded: list[Node]) -> dg.ScheduleDefinition:
             return dg.SkipReason("Work is still under way.")
         if (due := _due(study)) is None:
             return dg.SkipReason("Nothing is missing or stale, other than what failed.")
-        return (
-            dg.RunRequest()
-            if set(due) <= set(loaded)
-            else dg.SkipReason("The study has new partitions: reload definitions.")
-        )
+        if set(due) - set(loaded):
+            return dg.SkipReason("The study has new partitions: reload definitions.")
+        return dg.RunRequest()
 
     return tick

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -48,7 +49,8 @@ def provenance_tables(plan: Plan) -> Iterator[tuple[str, pd.DataFrame]]:
 def _settings(plan: Plan) -> Iterator[tuple[str, object]]:
     study = plan.project.study
     current = {node: manifest for node in plan.nodes if (manifest := plan.state(node).manifest)}
-    yield "model", study.model.name
+    folder = Path(study.model.name)  # a report gets shared, and a path on this machine should not be
+    yield "model", folder.name if folder.is_absolute() else study.model.name
     if prompts := next((node for node in current if node.asset == "prompts"), None):
         model = Step(plan, prompts).grid.model
         yield "model revision", model.commit or f"files hashed as {digest(model.hashes)}"

@@ -122,7 +122,7 @@ def layer_axis() -> alt.X:
     return alt.X(
         "layer:Q",
         title="Layer",
-        axis=alt.Axis(tickMinStep=1, format="d"),
+        axis=alt.Axis(tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.value"),
         scale=alt.Scale(zero=False, nice=False, padding=5),
     )
 
