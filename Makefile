@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+WITH_GCE := .venv/with-gce
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 BENCHMARKS ?= readout model pipeline scaling backfill calibration cuda
 
 .PHONY: run test ui bench
@@ -16,13 +18,17 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup -m 'not gce'
+	PYTHONPATH=$(CURDIR)/$(WITH_GCE) $(BIN)/pytest -n 3 -m gce
 
 bench: $(READY)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
+	$(INSTALL) himalaya nnsight
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
-$(READY): pyproject.toml constraints.txt
+# dagster-gcp holds a few packages back. Those versions are set aside for the cloud's tests, and the newest replace them.
+$(READY): pyproject.toml constraints.txt newest.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(INSTALL) -c constraints.txt -e '.[dev]'
+	$(INSTALL) --no-deps --upgrade --target $(WITH_GCE) -c constraints.txt $$(sed -n 's/==.*//p' newest.txt)
+	$(INSTALL) --no-deps -r newest.txt
 	touch $@

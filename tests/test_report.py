@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import altair as alt
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from ctxq_assets.readout import evaluate
+from ctxq_assets.report import page
 from ctxq_assets.report.figures import FIGURES
 from ctxq_assets.report.figures.style import FLOOR, Plot
 from ctxq_assets.report.reading import Tables
@@ -54,6 +56,21 @@ def test_each_figure_is_a_valid_chart_saved_in_four_forms(study, name):
     )
     for suffix, start in {"svg": b"<svg", "png": b"\x89PNG", "pdf": b"%PDF", "vl.json": b"{"}.items():
         assert (study.home / "report" / "figures" / f"{name}.{suffix}").read_bytes().startswith(start)
+
+
+def test_a_null_is_never_printed(study):
+    page = re.sub(r"(?s)<script>.*?</script>", "", (study.home / "report" / "index.html").read_text())
+    assert study.results.sql("FROM contrasts WHERE headline AND reason IS NULL").size
+    assert not re.search(r"\b(nan|None)\b|could not be drawn", page + study.first_run.stdout)
+
+
+def test_a_figure_that_fails_costs_nothing_else(study, tmp_path, monkeypatch):
+    monkeypatch.setitem(FIGURES, "headline", replace(FIGURES["headline"], make=lambda _: 1 / 0))
+    monkeypatch.setattr(page, "FIGURES", {name: FIGURES[name] for name in ("headline", "shares")})
+    found = page.write_report(study.home / "skill.duckdb", tmp_path / "index.html")
+    assert found["Figures that could not be drawn"] == ["`headline` failed with ZeroDivisionError: division by zero"]
+    assert {file.stem for file in (tmp_path / "figures").glob("*.svg")} == {"shares"}
+    assert "Genre chat" in (tmp_path / "index.html").read_text()
 
 
 def test_a_collapsed_arm_is_drawn_at_the_floor(study):

@@ -29,7 +29,7 @@ def findings(tables: Tables) -> dict[str, list[str]]:
 
 def _about_the_targets(tables: Tables, genre: str) -> Iterator[str]:
     sql = f"FROM variance_shares {AT_HEADLINE} WHERE genre = ? AND space = 'pca'"
-    for row in tables(sql, genre).itertuples():
+    for row in tables.rows(sql, genre):
         whose = "" if row.round == "parent" else f"For the targets of round {row.round}: "
         yield (
             f"{whose}The query accounts for {row.query:.0%} of the variance of the answer activation, the context for "
@@ -56,21 +56,21 @@ def _about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
                         WHERE (f.round, f.genre, f.name, f.layer) = (c.round, c.genre, c.name, c.layer)) AS positive
              FROM contrasts c WHERE headline AND genre = ? ORDER BY name != 'mixing', rowid"""
     withheld: dict[str, list[str]] = {}
-    for row in tables(sql, genre).itertuples():
+    for row in tables.rows(sql, genre):
         name, positive, negative = labels.contrast_words(row.name)
         if row.reason:
             reason = re.sub(r"(?:(\w+)/)?(arm_\w+)", lambda arm: _arm_in_words(arm[1], arm[2]), row.reason)
             withheld.setdefault(reason, []).append(f"{name.lower()} ({row.round}, {row.value:+.3f})")
             continue
         meaning = {"positive": positive, "negative": negative}.get(row.verdict, row.verdict)
-        closed = "" if pd.isna(row.fraction_closed) else f"; {row.fraction_closed:.0%} of the earlier gap closed"
+        closed = "" if row.fraction_closed is None else f"; {row.fraction_closed:.0%} of the earlier gap closed"
         yield (
             f"{name} ({row.round}): {meaning}. The gap is {row.value:+.3f} ({row.low:+.3f} to {row.high:+.3f}), "
             f"positive in {row.positive} families{closed}."
         )
     yield from (f"No verdict on {'; '.join(names)}, since {reason}." for reason, names in withheld.items())
     sql = f"FROM decomposability {AT_HEADLINE} WHERE genre = ? ORDER BY rowid"
-    for row in tables(sql, genre).itertuples():
+    for row in tables.rows(sql, genre):
         if row.defined:
             yield f"Decomposability ({row.round}) is {row.value:.2f} ({row.low:.2f} to {row.high:.2f})."
         else:
@@ -84,7 +84,7 @@ def _about_the_answers(tables: Tables, genre: str) -> Iterator[str]:
     sql = """SELECT round, count(*) AS cells, favg(cut::INT) AS cut, favg(empty::INT) AS blank,
                     count_if(imported)::INT AS imported
              FROM completions WHERE genre = ? GROUP BY round ORDER BY min(rowid)"""
-    for row in tables(sql, genre).itertuples():
+    for row in tables.rows(sql, genre):
         yield (
             f"Of {row.cells:,} answers ({row.round}), {row.cut:.1%} were cut at the token cap and kept, and "
             f"{row.blank:.1%} were empty and left out{f'; {row.imported:,} were imported' * bool(row.imported)}."
@@ -101,19 +101,17 @@ def _about_the_answers(tables: Tables, genre: str) -> Iterator[str]:
 
 
 def _caveats(tables: Tables) -> Iterator[str]:
-    absent = tables("FROM partitions WHERE status != 'current' ORDER BY status != 'failed', rowid").drop_duplicates(
-        "partition"
-    )
-    for row in absent.itertuples():
+    first_absent = """FROM partitions WHERE status != 'current'
+                      QUALIFY row_number() OVER (PARTITION BY "partition" ORDER BY status != 'failed', rowid) = 1
+                      ORDER BY status != 'failed', rowid"""
+    for row in tables.rows(first_absent):
         yield f"{row.partition or 'The study'} is left out from `{row.asset}` on, which is {row.status}: {row.reason}."
-    for row in tables(
-        "SELECT DISTINCT round, pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"
-    ).itertuples():
+    for row in tables.rows("SELECT DISTINCT round, pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"):
         yield (
             f"Round {row.round} is pinned{f' through {row.pinned_by}' * (row.round != row.pinned_by)}: "
             "its fits and contrasts use the frozen revisions of its ancestors, "
             "which may differ from those rounds as they are shown here."
         )
-    for row in tables("FROM gates WHERE status = 'warned'").itertuples():
+    for row in tables.rows("FROM gates WHERE status = 'warned'"):
         yield f"The {row.gate} gate warned on {row.asset}/{row.partition}: {row.detail}."
     yield from tables("SELECT note FROM notes GROUP BY note ORDER BY min(rowid)").note

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader
 from ctxq_assets.report.figures import FIGURES, draw
 from ctxq_assets.report.findings import findings
 from ctxq_assets.report.reading import Tables
+from ctxq_resources.errors import StoreError
 from ctxq_resources.progress import Tracker
 from ctxq_resources.store.backends import write_atomically
 
@@ -18,36 +19,25 @@ SAMPLES = """
     WHERE NOT empty AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
     QUALIFY row_number() OVER (PARTITION BY a.round, genre, family ORDER BY hash(context_id, query_id)) = 1
     ORDER BY a.round != 'parent', genre, family LIMIT 60"""
+LISTS = {
+    "samples": SAMPLES,
+    "contrasts": "FROM contrasts WHERE headline",
+    "gates": "FROM gates ORDER BY status != 'failed', status != 'warned', rowid",
+    "settings": "FROM settings",
+    "partitions": "FROM partitions",
+    "pinned": "SELECT DISTINCT input_asset, input_partition, input_revision FROM lineage WHERE pinned ORDER BY ALL",
+}
 
 
 def write_report(database: Path, page: Path) -> dict[str, list[str]]:
-    """Returns the findings."""
-    folder, tracker, specs = page.parent / "figures", Tracker("Drawing figures", len(FIGURES)), {}
+    """Writes the page and its figures, and returns the findings."""
     with Tables(database) as tables:
-        for name in FIGURES:
-            if chart := draw(name, tables):
-                rows, chart.datasets = chart.datasets, {}  # plain already, and slow for Altair to walk
-                specs[name] = chart.to_dict(validate=False) | {"datasets": rows}
-                _save(specs[name], folder, name)
-            tracker.advance()
         found = findings(tables)
-        listed = {
-            "samples": tables(SAMPLES),
-            "contrasts": tables("FROM contrasts WHERE headline"),
-            "gates": tables("FROM gates ORDER BY status != 'failed', status != 'warned', rowid"),
-            "settings": tables("FROM settings"),
-            "partitions": tables("FROM partitions"),
-            "pinned": tables(
-                "SELECT DISTINCT input_asset, input_partition, input_revision FROM lineage WHERE pinned ORDER BY ALL"
-            ),
-        }
-        shown = {
-            name: frame.astype(object).where(frame.notna(), None).to_dict("records") for name, frame in listed.items()
-        }
+        specs, undrawn = _draw_figures(tables, page.parent / "figures")
+        shown = {name: tables.rows(sql) for name, sql in LISTS.items()}
         model = tables.setting("model")
-    for file in folder.glob("*"):
-        if file.name.partition(".")[0] in FIGURES.keys() - specs.keys():
-            file.unlink()
+    if undrawn:
+        found["Figures that could not be drawn"] = undrawn
     templates = Environment(loader=PackageLoader("ctxq_assets.report", "."), autoescape=True)
     templates.filters["from_json"] = json.loads
     library = (
@@ -58,6 +48,28 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
     )
     write_atomically(page, html.encode())
     return found
+
+
+def _draw_figures(tables: Tables, folder: Path) -> tuple[dict[str, Any], list[str]]:
+    """Returns each figure's Vega-Lite spec, and a sentence for each figure that failed."""
+    tracker, specs, undrawn = Tracker("Drawing figures", len(FIGURES)), {}, []
+    for name in FIGURES:
+        try:
+            if chart := draw(name, tables):
+                rows, chart.datasets = chart.datasets, {}  # plain already, and slow for Altair to walk
+                spec = chart.to_dict(validate=False) | {"datasets": rows}
+                _save(spec, folder, name)
+                specs[name] = spec
+        except StoreError:  # the disk is at fault, not the figure
+            raise
+        except Exception as error:  # one figure must not cost the findings or the other figures
+            cause = str(error).strip().partition("\n")[0]
+            undrawn.append(f"`{name}` failed with {type(error).__name__}: {cause}")
+        tracker.advance()
+    for file in folder.glob("*"):
+        if file.name.partition(".")[0] in FIGURES.keys() - specs.keys():
+            file.unlink()
+    return specs, undrawn
 
 
 def _save(spec: dict[str, Any], folder: Path, name: str) -> None:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import pandas as pd
@@ -24,6 +25,12 @@ class Tables:
     def __call__(self, sql: str, *parameters: Any) -> pd.DataFrame:
         return self.database.execute(sql, parameters).df()
 
+    def rows(self, sql: str, *parameters: Any) -> list[Any]:
+        """Returns each row with its columns as attributes. NULL is None, where a data frame would have a truthy NaN."""
+        cursor = self.database.execute(sql, parameters)
+        names = [column[0] for column in cursor.description]
+        return [SimpleNamespace(**dict(zip(names, values))) for values in cursor.fetchall()]
+
     def _in_study_order(self, column: str) -> list[str]:
         sql = f"SELECT {column} FROM partitions WHERE asset = 'fits' GROUP BY ALL ORDER BY min(rowid)"
         return self(sql)[column].tolist()
@@ -37,4 +44,4 @@ class Tables:
         return self._in_study_order("round")
 
     def setting(self, key: str) -> str | None:
-        return next(iter(self("FROM settings WHERE key = ?", key).value_text), None)
+        return next((row.value_text for row in self.rows("FROM settings WHERE key = ?", key)), None)
