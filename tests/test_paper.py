@@ -13,7 +13,7 @@ from ctxq_assets.commands.run import run
 from ctxq_assets.inputs.corpora import corpus_queries
 from ctxq_assets.inputs.sources import Reader
 from ctxq_assets.study.load import load_study
-from ctxq_assets.study.schema import Source
+from ctxq_assets.study.sources import Source
 from ctxq_resources.errors import InputError
 from tests.support.lab import Lab, exchange
 from tests.support.tiny import WORDS, save_tiny_model

@@ -10,7 +10,7 @@ import yaml
 
 from ctxq_assets.inputs.sources import Reader, local_path
 from ctxq_assets.inputs.tables import Row, read_text
-from ctxq_assets.study.schema import Source
+from ctxq_assets.study.sources import Source
 from ctxq_resources.errors import InputError
 
 CountTokens = Callable[[list[str]], list[int]]

@@ -8,7 +8,7 @@ from ctxq_assets.inputs.encoding import Encoder
 from ctxq_assets.inputs.sources import Reader, local_path
 from ctxq_assets.inputs.tables import Row, read_table
 from ctxq_assets.inputs.token_store import token_count
-from ctxq_assets.study.schema import Genre
+from ctxq_assets.study.sources import Genre
 from ctxq_assets.tasks.grid import Imports, PromptGrid
 from ctxq_resources.errors import InputError
 

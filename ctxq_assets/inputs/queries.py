@@ -12,7 +12,7 @@ from ctxq_assets.inputs.delimited import column_name
 from ctxq_assets.inputs.sampling import FOLDS, deal_folds, folded, match_lengths, passing_filters
 from ctxq_assets.inputs.sources import Reader
 from ctxq_assets.inputs.tables import Row
-from ctxq_assets.study.schema import Genre
+from ctxq_assets.study.sources import Genre
 from ctxq_resources.errors import InputError
 
 MOST_QUERIES = 10_000

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxq_assets.inputs.tables import Row, read_table, with_column
-from ctxq_assets.study.schema import Source
+from ctxq_assets.study.sources import Source
 from ctxq_resources.errors import InputError
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.hashing import file_hash

@@ -9,8 +9,9 @@ import yaml
 from pydantic import ValidationError
 
 from ctxq_assets.inputs.tables import read_text
+from ctxq_assets.study.block import Block
 from ctxq_assets.study.rounds import resolve_rounds
-from ctxq_assets.study.schema import Block, Study
+from ctxq_assets.study.schema import Study
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.errors import InputError
 

@@ -1,0 +1,36 @@
+"""The `readout` block of a study file."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ctxq_assets.study.block import Block, Layer, Seed, as_list
+
+
+def _selection(value: Any) -> Any:
+    if value in ("nested", "press", "query_groups"):
+        return value
+    try:
+        if 0 < float(value) < float("inf"):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError("must be nested, press, query_groups or a positive number")
+
+
+Selection = Annotated[str | float, BeforeValidator(_selection)]
+
+
+class Readout(Block):
+    rank: int = Field(48, ge=1, le=512)
+    headline_layer: Layer | None = None
+    layers: Annotated[list[Layer], BeforeValidator(as_list), Field(min_length=1)] | None = None
+    selection: Selection = "nested"
+    permutations: int = Field(1000, ge=1, le=20_000)
+    bootstrap: int = Field(2000, ge=20, le=20_000)
+    null_seed: Seed | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_layers(cls, value: Any) -> Any:
+        return value | {"layers": None} if isinstance(value, dict) and value.get("layers") == "all" else value
