@@ -10,10 +10,10 @@ from collections import Counter
 from contextlib import suppress
 
 import dagster as dg
-
-from benchmarks.measure import seconds
 from ctxq_assets.graph.web_server import LAUNCH, graphql
 from ctxq_assets.pipeline.wiring import ASSETS
+
+from benchmarks.measure import seconds
 from tests.support.ports import free_port, wait_for
 
 

@@ -10,7 +10,7 @@ import typer
 from ctxq_resources.errors import CtxqError
 
 if TYPE_CHECKING:
-    from ctxq_assets.pipeline.project import Project
+    from ctxq_assets.lineage.project import Project
 
 app = typer.Typer(
     help="How much of the activation behind a chat model's answer comes from the context, and how much from the query?",
@@ -28,10 +28,10 @@ Until = StrEnum("Until", ["prompts", "completions", "packs", "fits", "nulls"])
 
 
 def _open(study: str, home: Path | None) -> "Project":
-    from ctxq_assets.pipeline.project import Project
+    from ctxq_assets.catalogue import open_project
 
-    project = Project.open(study, home)
-    print(f"Study: {'the built-in demo' if study == 'demo' else project.path}. Home: {project.home}", flush=True)
+    project = open_project(study, home)
+    print(f"Study: {'the built-in demo' if study == 'demo' else project.path}. Home: {project.home.folder}", flush=True)
     return project
 
 
@@ -98,9 +98,12 @@ def pin(
     traceback: Traceback = False,
 ) -> None:
     """Freeze the revisions that a round reuses."""
-    from ctxq_assets.commands.upkeep import pin
+    from ctxq_assets.commands.upkeep import pin, unpin
 
-    pin(_open(study, home), name, undo)
+    if undo:
+        unpin(_open(study, home), name)
+    else:
+        pin(_open(study, home), name)
 
 
 @app.command()

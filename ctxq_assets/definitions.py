@@ -4,10 +4,10 @@ import os
 
 import dagster as dg
 
+from ctxq_assets.catalogue import open_project
 from ctxq_assets.graph.location import definitions
-from ctxq_assets.pipeline.project import Project
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    return definitions(Project.open(os.environ.get("CTXQ_STUDY", "demo"), os.environ.get("CTXQ_HOME")))
+    return definitions(open_project(os.environ.get("CTXQ_STUDY", "demo"), os.environ.get("CTXQ_HOME")))

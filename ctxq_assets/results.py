@@ -1,20 +1,31 @@
-"""A study's results, for notebooks. Like every reader, it sees only what is current or pinned."""
+"""A study's last results, for notebooks."""
 
+import tempfile
+import warnings
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from filelock import Timeout
 
-from ctxq_assets.pipeline.orders import readout_order
-from ctxq_assets.pipeline.plan import Plan
-from ctxq_assets.pipeline.project import Project
-from ctxq_assets.pipeline.step import Step
-from ctxq_assets.pipeline.wiring import Node, pack_of
+from ctxq_assets.assets.feature_packs import features_node
+from ctxq_assets.assets.fits import RidgeFits, fit_order
+from ctxq_assets.assets.inputs.stored import grid_of
+from ctxq_assets.assets.target_packs import targets_node
+from ctxq_assets.assets.views import TABLES
+from ctxq_assets.assets.views.provenance import out_of_date_sentence
+from ctxq_assets.assets.views.skill_tables import schema, write_tables
+from ctxq_assets.catalogue import CATALOGUE
+from ctxq_assets.lineage.project import Project
+from ctxq_assets.lineage.recording import last_results
+from ctxq_assets.lineage.states import LastResults
+from ctxq_assets.lineage.step import Step
 from ctxq_assets.report.reading import Tables
-from ctxq_assets.report.schema import SCHEMA
-from ctxq_assets.report.views import behind, rebuild_tables
 from ctxq_assets.tasks.grid import TARGET
+from ctxq_assets.tasks.targets import TargetPack
 from ctxq_resources.errors import InputError, StoreError
 from ctxq_resources.store.packs import load_pack
 
@@ -22,58 +33,44 @@ if TYPE_CHECKING:
     from ctxq_assets.readout import FittedMap
 
 
-def _one_of(kind: str, value: object, known: Any) -> None:
-    if value not in known:
-        raise InputError(f"there is no {kind} {value!r}. Choose from: {', '.join(map(str, known))}")
+class OutOfDateWarning(UserWarning):
+    """The study has changed since these results were made."""
 
 
 class Results:
-    """`home` is the folder that holds skill.duckdb. Each call sees the home as it then is, and holds no file open."""
+    """`home` is the folder that holds skill.duckdb. Each call sees the home as it then is, and never waits."""
 
     def __init__(self, home: str | Path) -> None:
-        self.home = Project.last_run(home).home
-
-    def _tables(self) -> Tables:
-        project = Project.last_run(self.home)
-        if "skill_tables" in behind(Plan(project)):
-            with project.lock():  # a run may finish while this waits
-                rebuild_tables(Plan(Project.last_run(self.home)))
-        return Tables(project.database)
+        self.home = Project.last_run(CATALOGUE, home).home.folder
+        self._scratch: tuple[str, tempfile.TemporaryDirectory[str]] | None = None  # private tables, with their stamp
 
     def sql(self, query: str, *parameters: Any) -> pd.DataFrame:
-        with self._tables() as tables:
+        with Tables(self._database()) as tables:
             return tables(query, *parameters)
 
     def table(self, table: str, /, **equal: Any) -> pd.DataFrame:
-        """A table's rows, where each named column has the given value, or one of a list."""
-        _one_of("table", table, SCHEMA)
+        """Returns a table's rows, where each named column has the given value, or one of a list."""
+        tables = schema(CATALOGUE)
+        _one_of("table", table, tables)
         for column in equal:
-            _one_of("column", column, SCHEMA[table])
+            _one_of("column", column, tables[table])
         conditions = "".join(f' AND "{column}" IN ?' for column in equal)
         values = (value if isinstance(value, list) else [value] for value in equal.values())
         return self.sql(f"FROM {table} WHERE true{conditions}", *values)
 
     def chart(self, name: str) -> Any:
-        """One of the report's figures, as an Altair chart."""
+        """Returns one of the report's figures, as an Altair chart."""
         from ctxq_assets.report.figures import FIGURES, draw
 
         _one_of("figure", name, FIGURES)
-        with self._tables() as tables:
+        with Tables(self._database()) as tables:
             if chart := draw(name, tables):
                 return chart
         raise StoreError(f"no current results go into the figure `{name}`")
 
-    def _step(self, partition: str) -> Step:
-        plan = Plan(Project.last_run(self.home))
-        _one_of("partition", partition, [node.partition for node in plan.nodes if node.asset == "fits"])
-        for node in plan.nodes:
-            if node.partition == partition and (state := plan.state(node)).status == "failed":
-                raise StoreError(f"{node} failed: {state.reason}")
-        return Step(plan, Node.named(f"fits/{partition}"))
-
     def labels(self, partition: str) -> dict[str, list[Any]]:
-        """What the rows and columns of `activations` stand for."""
-        grid = self._step(partition).grid
+        """Says what the rows and columns of `activations` stand for."""
+        grid = grid_of(self._step(partition))
         return {
             "contexts": grid.contexts,
             "families": grid.families,
@@ -82,28 +79,84 @@ class Results:
         }
 
     def activations(self, partition: str, part: str, layer: int) -> np.ndarray:
-        """A part, or "target": (contexts or 1, queries or 1, hidden), in file order, with NaN at missing cells."""
+        """Returns a part, or "target": (contexts or 1, queries or 1, hidden), in file order, NaN at missing cells."""
         step = self._step(partition)
-        rounds = [r for r in reversed(step.view.round.ancestry) if r.summary == step.view.round.summary]
-        holders = {name: round_ for round_ in reversed(rounds) for name in round_.parts} | {TARGET: step.view.round}
-        if part in step.grid.left_out:
-            raise InputError(f"`{part}` is left out: {step.grid.left_out[part]}")
-        _one_of("part", part, holders)
-        _one_of(
-            "layer",
-            layer,
-            range(step.grid.model.layers - (part == TARGET and step.view.study.lacks_last_layer)),
-        )
-        pack = step.load(pack_of(holders[part], part, step.node.genre))
-        return load_pack(step.store, pack.files["index"])[part].layer(step.store, layer)
+        grid, genre = grid_of(step), step.node.genre
+        if part in grid.left_out:
+            raise InputError(f"`{part}` is left out: {grid.left_out[part]}")
+        packs = {
+            str(name): features_node(ancestor, name, genre)
+            for ancestor in step.round.ancestry
+            if ancestor.summary == step.round.summary
+            for name in ancestor.parts
+        }
+        _one_of("part", part, [*packs, TARGET])
+        if part != TARGET:
+            _one_of("layer", layer, range(grid.model.layers))
+            return load_pack(step.store, step.load(packs[part]).files["index"])[part].layer(step.store, layer)
+        _one_of("layer", layer, range(grid.model.layers - 1 if step.study.lacks_last_layer else grid.model.layers))
+        index = step.load(targets_node(step.round, genre)).files["index"]
+        return TargetPack.load(step.store, index).layer(step.store, layer)
 
     def fitted_map(self, partition: str, arm: str, layer: int | None = None) -> "FittedMap":
-        """An arm's map, fitted on all the cells that train it. By default, at the headline layer."""
+        """Fits an arm on all the cells that train it, by default at the headline layer."""
         from ctxq_assets.tasks.joint import Joint
 
         step = self._step(partition)
         step.load(step.node)
-        order = readout_order(step)
+        order = fit_order(step)
+        layer = order.headline if layer is None else layer
         _one_of("arm", arm, order.arms)
-        _one_of("layer", layer := order.headline if layer is None else layer, order.layers)
+        _one_of("layer", layer, order.layers)
         return Joint(step.store, [order]).fitted_map(arm, layer)
+
+    def _last_results(self) -> LastResults:
+        results = last_results(Project.last_run(CATALOGUE, self.home))
+        if results is None:
+            raise StoreError(f"the store of {self.home} holds no results of the study that last ran there")
+        if results.snapshot.out_of_date:
+            warnings.warn(out_of_date_sentence(results), OutOfDateWarning, stacklevel=4)
+        return results
+
+    def _step(self, partition: str) -> Step:
+        results = self._last_results()
+        fits = {node.partition: node for node in results.nodes if node.asset == RidgeFits.name}
+        _one_of("partition", partition, fits)
+        if failed := results.partitions_with_failed_gates.get(partition):
+            raise StoreError(f"{failed} failed: {results.state(failed).reason}")
+        return Step(results, fits[partition])
+
+    def _database(self) -> Path:
+        results = self._last_results()
+        home, store = results.project.home, results.project.store
+        if not TABLES.is_behind(results):
+            return home.database
+        if home.writable and not store.keeps_changes_in_memory:  # reading leaves an older home as it is
+            with suppress(Timeout), home.lock(wait=False):
+                TABLES.refresh(self._last_results())
+                return home.database
+            if _holds_replaced_results(results):
+                message = "These results are out of date: a run is under way, and they are those of the last."
+                warnings.warn(message, OutOfDateWarning, stacklevel=3)
+                return home.database
+        stamp = TABLES.stamp(results)
+        if self._scratch is None or self._scratch[0] != stamp:
+            folder = tempfile.TemporaryDirectory(prefix="ctxq-tables-")
+            write_tables(results, Path(folder.name, home.database.name))
+            self._scratch = stamp, folder
+        return Path(self._scratch[1].name, home.database.name)
+
+
+def _holds_replaced_results(results: LastResults) -> bool:
+    """Says whether the home's tables hold this study's results that a run has begun to replace."""
+    home = results.project.home
+    if results.partitions_with_failed_gates or not TABLES.is_of(results):
+        return False
+    with Tables(home.database) as tables:
+        shown = {row.revision for row in tables.rows("SELECT revision FROM partitions WHERE revision NOT NULL")}
+    return not shown <= set(results.snapshot.revisions.values())
+
+
+def _one_of(kind: str, value: object, known: Collection[Any]) -> None:
+    if value not in known:
+        raise InputError(f"there is no {kind} {value!r}. Choose from: {', '.join(map(str, known))}")

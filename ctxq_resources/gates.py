@@ -1,6 +1,6 @@
 """The outcome of an identity gate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -35,12 +35,26 @@ def cosine_gate(name: str, scores: Sequence[float], faults: Sequence[str] = ()) 
 
 
 class GateFailed(CtxqError):
-    def __init__(self, gates: Sequence[Gate]) -> None:
-        self.gates = list(gates)
+    """Where a job served several partitions, `by_owner` has the gates of each one that failed, by its name."""
+
+    def __init__(
+        self, gates: Sequence[Gate], message: str = "", by_owner: Mapping[str, list[Gate]] | None = None
+    ) -> None:
+        self.gates, self.by_owner = list(gates), dict(by_owner or {})
         failed = (f"the {gate.name} gate failed: {gate.detail}" for gate in gates if gate.status == "failed")
-        super().__init__("; ".join(failed))
+        super().__init__(message or "; ".join(dict.fromkeys(failed)))
+
+
+def any_failed(gates: Sequence[Gate]) -> bool:
+    return any(gate.status == "failed" for gate in gates)
 
 
 def enforce(gates: Sequence[Gate]) -> None:
-    if any(gate.status == "failed" for gate in gates):
+    if any_failed(gates):
         raise GateFailed(gates)
+
+
+def enforce_by_owner(gates: Mapping[str, list[Gate]]) -> None:
+    """Raises if any partition's gates failed, and says whose."""
+    if by_owner := {owner: own for owner, own in gates.items() if any_failed(own)}:
+        raise GateFailed([gate for own in by_owner.values() for gate in own], by_owner=by_owner)

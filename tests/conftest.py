@@ -85,3 +85,13 @@ def calls(monkeypatch):
     count(readout_task, "_fit_layer", "fitted", lambda *_: 1)
     count(readout_task, "_draw_layer", "drawn", lambda *_: 1)
     return counts
+
+
+@pytest.fixture
+def instance(tmp_path):
+    """A Dagster instance with no history."""
+    from ctxq_assets.graph.instance import open_instance
+    from ctxq_assets.lineage.home import Home
+
+    with open_instance(Home(tmp_path / "history")) as opened:
+        yield opened

@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ctxq_assets.pipeline.plan import Plan
-from ctxq_assets.pipeline.step import Step
-from ctxq_assets.pipeline.wiring import Node
 from ctxq_resources.model.attention import Decode
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.resident import release
@@ -42,7 +39,7 @@ def test_stored_answers_and_activations_equal_plain_transformers(tmp_path, archi
     lab = Lab(tmp_path, folder).edit(rounds={"no_sink": {"parent": "pooled", "summary": {"skip": 1}}})
     lab.build("feature_packs_mix")
     plain, results = PlainModel(folder), lab.results
-    grid, stored = Step(Plan(lab.project), Node.named("prompts/parent/chat")).grid, {}
+    grid, stored = lab.grid(), {}
     answers = results.table("completions").set_index(["context_id", "query_id"]).token_ids
     for context, query in [(c, (c + shift) % 8) for c in range(len(grid.contexts)) for shift in (0, 3)]:
         prompt, answer = grid.prompt(context, query), list(answers[grid.contexts[context], grid.queries[query]])
@@ -102,9 +99,21 @@ def test_running_out_of_memory_shrinks_the_batch(lab, reference, monkeypatch):
     assert_same_tables(lab, reference)
 
 
-def test_a_device_map_gives_the_same_answers(lab, reference):
-    lab.edit(model={"device_map": "auto"}).build("completions")
-    assert lab.results.table("completions").text.tolist() == reference.results.table("completions").text.tolist()
+def test_a_model_that_a_device_map_spreads_gives_the_same_results(lab, reference, monkeypatch, tmp_path):
+    """With no GPU, the disk stands in for a second device: Accelerate's hooks then move a block's weights."""
+    real, loaded = AutoModelForCausalLM.from_pretrained, []
+
+    def spread(*arguments, device_map, **options):
+        assert device_map == "auto"
+        places = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+        places |= {f"model.layers.{layer}": place for layer, place in enumerate(["cpu", "disk", "cpu"])}
+        loaded.append(real(*arguments, device_map=places, offload_folder=tmp_path / "offload", **options))
+        return loaded[-1]
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", spread)
+    lab.edit(model={"device_map": "auto"}).build()
+    assert next(loaded[0].model.layers[1].parameters()).device.type == "meta"
+    assert_same_tables(lab, reference)
 
 
 def test_remote_code_is_off_unless_asked_for(tmp_path):

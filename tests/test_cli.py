@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from ctxq_assets.commands.run import run
+from ctxq_assets.results import OutOfDateWarning
 from ctxq_resources.errors import CtxqError
-from tests.support.lab import TOPICS
+from tests.support.lab import TOPICS, assert_same_tables
 
 ROOT = Path(__file__).parents[1]
 FAKE_VLLM = """
@@ -38,11 +39,11 @@ def test_help_imports_nothing_heavy(lab):
     assert "verify" in result.stdout and not re.search(r"\| (numpy|pydantic|dagster)$", result.stderr, re.MULTILINE)
 
 
-def test_an_error_is_one_message_and_leaves_the_results_alone(finished):
-    before = (finished.home / "skill.duckdb").read_bytes()
+def test_an_error_is_one_message_and_leaves_the_results(finished, reference):
     result = finished.edit(readout={"layers": [7]}).cli("run")
     assert result.returncode == 1 and "layer 7 is out of range" in result.stderr and "Traceback" not in result.stderr
-    assert (finished.home / "skill.duckdb").read_bytes() == before
+    with pytest.warns(OutOfDateWarning, match="`layers` changed"):
+        assert_same_tables(finished, reference)
     assert "Traceback" in finished.edit(seed="x").cli("status", "--traceback").stderr
 
 

@@ -1,7 +1,9 @@
+import contextlib
 import errno
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
@@ -10,6 +12,7 @@ import dagster as dg
 import duckdb
 import pytest
 
+from ctxq_assets.commands.run import run
 from ctxq_assets.commands.upkeep import verify
 from ctxq_resources.errors import InputError, StoreError
 from tests.support.lab import assert_same_tables
@@ -22,7 +25,7 @@ def killable(lab, log, fatal):
 def test_kill_9_in_each_stage_loses_only_the_shard_in_flight(lab, reference, tmp_path):
     log = tmp_path / "log"
     lab.edit(regeneration=0)
-    for stage in ("generate", "capture", "_fit_layer", "_draw_layer", "get_table", "findings"):
+    for stage in ("generate", "capture", "_fit_layer", "_draw_layer", "_shown", "findings"):
         assert subprocess.run(killable(lab, log, stage), capture_output=True).returncode == -9, stage
     assert subprocess.run(killable(lab, log, "none"), capture_output=True).returncode == 0
     work = Counter(log.read_text().split())
@@ -85,7 +88,7 @@ def test_a_damaged_pack_never_gives_a_number(finished, damage):
     damage(finished.home / "store" / "blobs" / finished.state("target_packs/parent/chat").manifest.files["shard 0"])
     with pytest.raises(StoreError, match="is corrupt"):
         finished.edit(readout={"rank": 2}).build()
-    assert finished.results.table("cell_skill").empty
+    assert not any(finished.state(f"fits/{name}/chat").manifest for name in ("parent", "pooled", "mixed"))
 
 
 def test_a_full_disk_is_explained_and_loses_nothing(lab, reference, monkeypatch, calls):
@@ -104,6 +107,35 @@ def test_a_full_disk_is_explained_and_loses_nothing(lab, reference, monkeypatch,
     lab.build()
     assert calls["generated"] == 56 + 2
     assert_same_tables(lab, reference)
+
+
+def test_a_full_disk_under_dagsters_history_is_explained(finished, monkeypatch, tmp_path):
+    def fill_a_database(*_, **__):
+        with contextlib.closing(sqlite3.connect(tmp_path / "small.db")) as database:
+            database.executescript("PRAGMA max_page_count = 2; CREATE TABLE t AS SELECT zeroblob(100000)")
+
+    monkeypatch.setattr(dg.DagsterInstance, "create_run_for_job", fill_a_database)
+    with pytest.raises(StoreError, match="No space left on device. Finished work is kept"):
+        run(finished.edit(readout={"rank": 2}).project, [], [], None, False)
+
+
+def test_a_read_only_home_can_be_read_and_says_why_it_cannot_be_built_in(finished, one_figure):
+    run(finished.project, [], [], None, False)
+    subprocess.run(["chmod", "-R", "a-w", finished.folder], check=True)
+    # Root may write anywhere until it gives that right up.
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+    def cli(command):
+        return subprocess.run([*as_a_user, *finished.command(command)], capture_output=True, text=True)
+
+    try:
+        for command, said in {"status": "are current", "verify": "match", "run": "is current", "gc": "Would"}.items():
+            assert said in (result := cli(command)).stdout and result.returncode == 0, result.stderr
+        finished.path.chmod(0o644)
+        finished.edit(readout={"rank": 2})
+        assert "is read-only, and this would write to it" in cli("run").stderr
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", finished.folder], check=True)
 
 
 def test_disk_space_is_checked_first(lab, monkeypatch, calls):

@@ -1,23 +1,33 @@
+import io
 import itertools
 import json
 import signal
 import subprocess
+import time
+import zipfile
+from types import SimpleNamespace
 
+import dagster as dg
 import pytest
 import requests
 from gcp_storage_emulator.server import create_server
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
+from ctxq_assets.assets.work import model as model_work
+from ctxq_assets.catalogue import open_project
 from ctxq_assets.commands.run import run
-from ctxq_assets.stages import model_work
+from ctxq_resources.compute import batch as batch_module
 from ctxq_resources.compute.job_spec import job_spec
 from ctxq_resources.compute.ledger import START_UP_HOURS, hours_used
 from ctxq_resources.compute.settings import GceSettings
-from ctxq_resources.errors import CtxqError
+from ctxq_resources.errors import CtxqError, StoreError
+from ctxq_resources.gates import GateFailed
+from ctxq_resources.store import lease
 from tests.support.batch_stand_in import BatchStandIn
 from tests.support.lab import assert_same_tables
 from tests.support.ports import free_port, wait_for
+from tests.support.ui import check_statuses
 
 pytestmark = pytest.mark.gce
 GCE = {"project": "tiny", "region": "us-central1", "bucket": "lab/study"}
@@ -151,6 +161,40 @@ def test_the_cap_covers_every_retry_and_earlier_jobs(lab, batch):
     assert batch.attempts == 3 and 3 * (limit + START_UP_HOURS) <= 1.1
     with pytest.raises(CtxqError, match="nothing was rented: 0.2 of the cap of 1.1"):
         lab.build()
+    assert len(batch.jobs) == 1
+
+
+def test_a_bucket_takes_one_writer_until_its_lease_ends_or_lapses(lab, batch, tmp_path, monkeypatch):
+    other = open_project(str(lab.path), tmp_path / "another home")
+    with lab.project.lock():
+        with pytest.raises(StoreError, match=f"{lab.home} on .* takes one writer at a time"), other.lock():
+            pass
+        project = lab.project
+    with other.lock():
+        later = time.time() + lease.LAPSE_SECONDS
+        monkeypatch.setattr(lease, "time", SimpleNamespace(time=lambda: later))
+        with project.lock(), pytest.raises(StoreError, match="one writer"):
+            other.store.put_json("too late")
+
+
+def test_a_gate_that_fails_on_a_vm_is_laid_to_its_own_partition(lab, batch, monkeypatch):
+    real = batch_module.code_archive
+
+    def with_a_leaking_mask():
+        with zipfile.ZipFile(buffer := io.BytesIO(real()), "a") as archive:
+            source = archive.read("ctxq_resources/model/masking.py").decode()
+            with pytest.warns(UserWarning, match="Duplicate name"):
+                fault = "\nMaskProbe.gate = Gate('mask', 'failed', 'it leaks')\n"
+                archive.writestr("ctxq_resources/model/masking.py", source + fault)
+        return buffer.getvalue()
+
+    monkeypatch.setattr(batch_module, "code_archive", with_a_leaking_mask)
+    with pytest.raises(GateFailed):
+        run(lab.project, [], [], None, yes=True)
+    with dg.DagsterInstance.from_config(str(lab.home / "dagster")) as instance:
+        shown = check_statuses(instance, lab)
+    failed = {name for name, status in shown.items() if "FAILED" in status}
+    assert failed == {"feature_packs_last/parent/chat mask", "feature_packs_pool/pooled/chat mask"}
     assert len(batch.jobs) == 1
 
 

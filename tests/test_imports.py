@@ -5,9 +5,6 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from ctxq_assets.pipeline.plan import Plan
-from ctxq_assets.pipeline.step import Step
-from ctxq_assets.pipeline.wiring import Node
 from ctxq_resources.errors import InputError
 from ctxq_resources.gates import GateFailed
 from tests.support.plain_model import PlainModel
@@ -17,7 +14,7 @@ from tests.support.plain_model import PlainModel
 def cells(reference, tiny_model):
     """Half of the queries, as another tool would have captured them."""
     grid, plain, found = (
-        Step(Plan(reference.project), Node.named("prompts/parent/chat")).grid,
+        reference.grid(),
         PlainModel(tiny_model),
         [],
     )
@@ -55,6 +52,18 @@ def test_imported_targets_join_captured_ones(lab, reference, tiny_model, cells, 
     assert gates["import_identity"] == gates["regeneration"] == "passed"
     assert (lab.results.table("regeneration").query_id < "q4").all()
     assert lab.results.table("completions").imported.sum() == len(cells)
+
+
+def test_a_changed_array_behind_a_link_makes_the_inputs_stale(lab, tiny_model, cells):
+    with_store(lab, tiny_model, cells, [cell[2] for cell in cells])
+    elsewhere, index = lab.folder / "elsewhere", lab.folder / "old" / "index.jsonl"
+    elsewhere.mkdir()
+    (lab.folder / "old" / "first.npy").rename(elsewhere / "first.npy")
+    (lab.folder / "old" / "linked").symlink_to(elsewhere)
+    index.write_text(index.read_text().replace("first.npy", "linked/first.npy"))
+    lab.build("prompts")
+    np.save(elsewhere / "first.npy", 2 * cells[0][2])
+    assert lab.state("battery").reason == "old changed"
 
 
 def test_hidden_states_are_shifted_and_lose_their_normed_last_layer(lab, reference, tiny_model, cells):

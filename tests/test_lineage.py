@@ -1,17 +1,30 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
+import yaml
 
+from ctxq_assets.assets import ASSETS
+from ctxq_assets.assets.completions import completions_node
+from ctxq_assets.assets.work.model import CaptureAsset
+from ctxq_assets.commands.run import run
 from ctxq_assets.commands.status import status
-from ctxq_assets.commands.upkeep import gc, pin, verify
-from ctxq_assets.pipeline.plan import Plan
-from ctxq_assets.report.views import refresh_tables
+from ctxq_assets.commands.upkeep import gc, pin, unpin, verify
+from ctxq_assets.lineage.asset import Asset
+from ctxq_assets.lineage.build import build
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.plan import Plan
+from ctxq_assets.lineage.rows import columns
+from ctxq_assets.lineage.run import Run
 from ctxq_assets.results import Results
-from ctxq_assets.stages.inputs import prepared_inputs
+from ctxq_assets.tasks import model_task
+from ctxq_resources.compute.protocol import ThisMachine
 from ctxq_resources.errors import CtxqError, StoreError
-from tests.support.lab import CONTEXTS, TOPICS, Lab, assert_same_tables
+from ctxq_resources.gates import require
+from ctxq_resources.store.revisions import Output
+from tests.support.lab import CONTEXTS, TOPICS, assert_same_tables
 from tests.support.tiny import save_tiny_model
 
 NINE_QUERIES = [f"tell me about {topic}" for topic in (TOPICS[8], *TOPICS[:8])]
@@ -98,7 +111,7 @@ def test_status_says_what_is_stale_and_why_and_writes_nothing(finished, capsys):
 
 
 def test_a_pinned_round_keeps_its_revisions_until_the_pin_is_undone(finished, reference, calls):
-    pin(finished.project, "mixed", undo=False)
+    pin(finished.project, "mixed")
     frozen = json.loads((finished.folder / "study.pins.json").read_text())["mixed"]["revisions"]
     assert {"battery", "completions/parent/chat", "fits/pooled/chat"} <= set(frozen)
     finished.write_queries("chat", NINE_QUERIES)
@@ -118,7 +131,7 @@ def test_a_pinned_round_keeps_its_revisions_until_the_pin_is_undone(finished, re
     assert finished.results.activations("mixed/chat", "target", 1).shape[1] == 8
     assert finished.results.activations("pooled/chat", "target", 1).shape[1] == 9
 
-    pin(finished.project, "mixed", undo=True)
+    unpin(finished.project, "mixed")
     assert (
         finished.state("fits/mixed/chat").status == "stale"
         and "mixed" not in (finished.folder / "study.pins.json").read_text()
@@ -126,7 +139,7 @@ def test_a_pinned_round_keeps_its_revisions_until_the_pin_is_undone(finished, re
 
 
 def test_a_rebuild_with_other_content_never_satisfies_a_pin(finished):
-    pin(finished.project, "mixed", undo=False)
+    pin(finished.project, "mixed")
     lost = finished.state("completions/parent/chat").manifest.files["answers"]
     store = finished.project.store
     answers = store.get_json(lost)
@@ -142,22 +155,12 @@ def test_a_rebuild_with_other_content_never_satisfies_a_pin(finished):
     assert finished.results.table("skill", round="mixed").empty
 
 
-def test_two_study_files_in_one_home_keep_their_own_pins_and_revisions(finished):
-    refresh_tables(finished.project)
-    (other := finished.folder / "other.yaml").write_text(finished.path.read_text().replace("rank: 3", "rank: 2"))
-    second = Lab(finished.folder)
-    second.path = other
-    second.build()
-    pin(second.project, "pooled", undo=False)
-    gc(second.project, yes=True, completions=True)
-    assert not Plan(finished.project).pins and finished.build() == []
-
-
 def test_a_file_that_changes_after_it_was_fingerprinted_is_not_stored(lab):
     project = lab.project
+    Plan(project).state(Node("battery"))
     lab.write_queries("chat", NINE_QUERIES)
     with pytest.raises(CtxqError, match="changed while it was being read"):
-        prepared_inputs(project)
+        build(project, Node("battery"), Run(ThisMachine(), []))
 
 
 def test_changed_weights_make_everything_stale(lab, tmp_path):
@@ -202,9 +205,72 @@ def test_a_home_can_be_moved_away_from_its_study(finished, reference, tmp_path):
 
 
 def test_a_store_from_a_newer_format_is_refused(finished):
-    finished.project.store.put_record("format", {"format": 2})
-    with pytest.raises(StoreError, match="format 2.*Upgrade ctxq"):
+    finished.project.store.put_record("format", {"format": 3})
+    with pytest.raises(StoreError, match="format 3.*Upgrade ctxq"):
         Plan(finished.project)
+
+
+def test_raising_one_version_redoes_that_assets_work(finished, monkeypatch, calls):
+    assets = finished.project.assets
+    for owner, work in [(assets["nulls"], "drawn"), (assets["fits"], "fitted"), (assets["completions"], "generated")]:
+        calls.clear()
+        monkeypatch.setattr(owner, "version", 99)
+        finished.build(owner.name)
+        assert set(+calls) == {work}
+    calls.clear()
+    monkeypatch.setattr(CaptureAsset, "version", 99)
+    finished.build("feature_packs_mix")
+    assert calls["targets"] >= 56 and calls["features"]
+
+
+def test_the_masked_querys_rows_follow_from_its_own_prompts(lab, reference, monkeypatch):
+    """A longer context in another study's trial, with another outcome, must not reach this one."""
+    real = model_task.probe_mask
+    with monkeypatch.context() as patch:
+        patch.setattr(model_task, "probe_mask", lambda *arguments: replace(real(*arguments), drift=1))
+        lab.write_contexts([*CONTEXTS, {"id": "longest", "family": "chat", "system": "tell me " * 60}])
+        lab.build("feature_packs_last")
+    assert lab.results.activations("parent/chat", "qry_iii", 1).shape[0] == 8
+    lab.write_contexts(CONTEXTS)
+    lab.build("feature_packs_last")
+    assert lab.results.activations("parent/chat", "qry_iii", 1).shape[0] == 1
+
+
+def test_reordering_filtered_genres_makes_their_queries_stale(lab):
+    lab.write_queries("other", [f"tell me about {topic}" for topic in TOPICS[4:]])
+    genres = {name: {"queries": f"{name}.csv", "filter": True} for name in ("chat", "other")}
+    for order in (["chat", "other"], ["other", "chat"]):
+        study = yaml.safe_load(lab.path.read_text()) | {"genres": {name: genres[name] for name in order}}
+        lab.path.write_text(yaml.safe_dump(study, sort_keys=False))
+        lab.build("prompts")
+        assert lab.results.table("queries").genre.value_counts().to_dict() == dict(zip(order, (8, 4)))
+
+
+def test_a_new_asset_needs_only_its_class_and_a_place_in_the_list(finished, monkeypatch, one_figure):
+    class AnswerCount(Asset):
+        name, description, group, version = "answer_count", "How many answers there are.", "readout", 1
+        gates = {"some": "There is an answer."}
+        tables = {"answer_count": columns("round genre answers:int")}
+
+        def inputs(self, node, study, round_):
+            return [completions_node(round_, node.genre)]
+
+        def build(self, step, run):
+            count = step.load(completions_node(step.round, step.node.genre)).info["answers"]
+            return Output({}, {"answers": count}, [require("some", [] if count else ["none"], "there are")])
+
+        def rows(self, step, manifest):
+            yield "answer_count", [manifest.info]
+
+    ASSETS.append(AnswerCount())
+    try:
+        run(finished.project, [], [], None, False)
+        assert finished.results.table("answer_count", round="mixed").answers.tolist() == [56]
+        assert len(finished.results.table("gates", gate="some")) == 3
+        gc(finished.project, yes=True, completions=True)
+        assert finished.build() == []
+    finally:
+        ASSETS.pop()
 
 
 def test_a_copied_study_is_current(finished, reference):

@@ -7,12 +7,13 @@ import altair as alt
 import numpy as np
 import pytest
 
+from ctxq_assets.assets.views.skill_tables import schema
+from ctxq_assets.catalogue import CATALOGUE
 from ctxq_assets.readout import evaluate
 from ctxq_assets.report import page
 from ctxq_assets.report.figures import FIGURES
 from ctxq_assets.report.figures.style import FLOOR, Plot
 from ctxq_assets.report.reading import Tables
-from ctxq_assets.report.schema import SCHEMA
 from ctxq_assets.stats import gap_interval
 from ctxq_resources.errors import InputError
 from tests.support.lab import CONTEXTS, Lab
@@ -81,7 +82,9 @@ def test_a_collapsed_arm_is_drawn_at_the_floor(study):
 
 def test_the_table_reference_is_complete_and_its_sql_runs(study):
     text = (DOCS / "tables.md").read_text()
-    assert not [name for table, columns in SCHEMA.items() for name in (table, *columns) if f"`{name}`" not in text]
+    assert not [
+        name for table, columns in schema(CATALOGUE).items() for name in (table, *columns) if f"`{name}`" not in text
+    ]
     examples = re.findall(r"```sql\n(.*?)```", text, re.DOTALL)
     assert len(examples) >= 4 and all(len(study.results.sql(sql)) for sql in examples)
 
@@ -90,7 +93,9 @@ def test_the_notebook_examples_run(study):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "notebooks.md").read_text(), re.DOTALL))
     scope = {}
     exec(code.replace('"ctxq-runs/demo"', repr(str(study.home))).replace("facts", "chat").replace("=20", "=2"), scope)
-    assert scope["result"].skill["full"] == pytest.approx(scope["skill"].set_index("arm").skill["arm_full"], abs=0.2)
+    stored = scope["skill"].set_index("arm").skill
+    arms = {"full": "arm_full", "stitched": "arm_concat_i", "blend": "arm_blend"}
+    assert scope["result"].skill == pytest.approx({name: stored[arm] for name, arm in arms.items()}, abs=1e-5)
 
 
 def arrays(study, partition, *parts):

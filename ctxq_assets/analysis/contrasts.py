@@ -17,7 +17,7 @@ STAND_INS = {"arm_qry_i": "arm_qry_ii", "arm_concat_i": "arm_concat_ii"}
 def contrast_tables(
     name: str, rounds: Mapping[str, Fitted], declared: Mapping[str, list[Term]], layers: list[int]
 ) -> tuple[dict[str, Rows], list[str]]:
-    """The tables, and a note for each contrast that is left out."""
+    """Returns the tables, and a note for each contrast that is left out."""
     own, notes = rounds[name], list[str]()
     overall, by_family = Rows(), Rows()
     for contrast, terms in _possible(rounds, declared, notes):
@@ -42,15 +42,15 @@ def contrast_tables(
                 "fraction_closed": _fraction_closed(name, rounds, terms, layer, estimate.value),
             }
             overall.append(
-                where | asdict(estimate) | verdicts | {"formula": formula, "headline": layer == own.order.headline}
+                where | asdict(estimate) | verdicts | {"formula": formula, "headline": layer == own.headline}
             )
             by_family += [where | {"family": family, "value": value} for family, value in own.by_family(gain, total)]
     return {"contrasts": overall, "family_contrasts": by_family}, notes
 
 
 def _footing(fits: Fitted) -> tuple:
-    surface = fits.order.surface
-    return surface.targets, surface.families, surface.folds, surface.rank, fits.order.layers
+    targets = [revision for name, revision in fits.manifest.recipe.inputs.items() if name.startswith("target_packs/")]
+    return sorted(targets), fits.spec.rank, fits.layers
 
 
 def _possible(
@@ -89,7 +89,7 @@ def decomposability_table(fits: Fitted) -> Rows:
     form = "i" if "arm_qry_i" in fits.arms else "ii"
     arms = ["arm_ctx", f"arm_qry_{form}", f"arm_concat_{form}", "arm_full"]
     rows = Rows()
-    for layer in fits.order.layers if set(arms) <= set(fits.arms) else []:
+    for layer in fits.layers if set(arms) <= set(fits.arms) else []:
         residuals, total = fits.errors(layer)
         ctx, qry, concat, full = (fits.resampler.by_family(residuals[arm]) for arm in arms)
         result = decomposability(ctx, qry, concat, full, fits.resampler.by_family(total), fits.bootstrap, fits.seed)

@@ -14,8 +14,8 @@ SPACES, SHARES = ("pca", "ambient"), ("context", "query", "interaction")
 
 def tables(fits: Fits) -> dict[str, Rows]:
     penalties, ladder, shares, shifts = Rows(), Rows(), Rows(), Rows()
-    selection = _rule_name(str(fits.order.surface.selection))
-    for regime, layer in product(fits.order.surface.regimes, fits.order.layers):
+    selection = _rule_name(str(fits.spec.selection))
+    for regime, layer in product(fits.regimes, fits.layers):
         residuals, total = fits.errors(layer, regime)
         chosen, mixtures, errors = (fits.array(layer, f"{regime}/{name}") for name in ("penalty", "mixture", "ladder"))
         folds = list(_folds(fits, layer, regime))
@@ -31,7 +31,7 @@ def tables(fits: Fits) -> dict[str, Rows]:
                 penalties.append(where | fold | found | {"selection": selection})
             steps = zip(fits.array(layer, "penalties"), 1 - errors[row] / total.sum())
             ladder += [where | {"penalty": penalty, "skill": value} for penalty, value in steps if not np.isnan(value)]
-    for layer in fits.order.layers:
+    for layer in fits.layers:
         shares += [
             {"layer": layer, "space": s, **dict(zip(SHARES, v))} for s, v in zip(SPACES, fits.array(layer, "shares"))
         ]
@@ -54,7 +54,7 @@ def _rule_name(rule: str) -> str:
 
 
 def _folds(fits: Fits, layer: int, regime: str) -> Iterator[tuple[dict[str, Any], Any]]:
-    """Each fold's labels, and the index of its test cells."""
+    """Yields each fold's labels, and the index of its test cells."""
     families, folds = np.array(fits.grid.families), np.array(fits.grid.folds)
     for family, fold in fits.array(layer, f"{regime}/folds").tolist():
         name = None if family < 0 else str(np.unique(families)[family])
@@ -64,9 +64,9 @@ def _folds(fits: Fits, layer: int, regime: str) -> Iterator[tuple[dict[str, Any]
 
 
 def _selection_rules(fits: Fits) -> dict[str, Rows]:
-    layer, stored = fits.order.headline, fits.store.tensors(fits.manifest.files["rules"])
+    layer, stored = fits.headline, fits.store.tensors(fits.manifest.files["rules"])
     total, folds = fits.errors(layer)[1], list(_folds(fits, layer, fits.regime))
-    arms = [arm for arm, spec in fits.order.arms.items() if not spec["blend"]]
+    arms = [arm for arm, spec in fits.arms.items() if not spec.blend]
     pooled, by_fold = Rows(), Rows()
     for rule in sorted({name.partition("/")[0] for name in stored}):
         for arm, residual, chosen in zip(arms, stored[f"{rule}/ss_res"], stored[f"{rule}/penalty"]):

@@ -15,7 +15,7 @@ BAND = (95, 97.5, 99)
 def skill_tables(fits: Fitted) -> dict[str, Rows]:
     maxima = {arm: np.max([by_arm[arm] for by_arm in fits.draws.values()], 0) for arm in fits.arms}
     skills, families = Rows(), Rows()
-    for regime, layer in product(fits.order.surface.regimes, fits.order.layers):
+    for regime, layer in product(fits.regimes, fits.layers):
         residuals, total = fits.errors(layer, regime)
         ambient = fits.array(layer, f"{regime}/ambient_tot")
         for arm, residual in residuals.items():
@@ -30,7 +30,7 @@ def skill_tables(fits: Fitted) -> dict[str, Rows]:
                     "ambient_skill": ambient_skill(residual, total, ambient),
                     "ceiling": ceiling,
                     "above_ceiling": ceiling is not None and value - ceiling > 2 * estimate["error"],
-                    "headline": layer == fits.order.headline and regime == fits.regime,
+                    "headline": layer == fits.headline and regime == fits.regime,
                 }
             )
             if regime == fits.regime:

@@ -2,106 +2,110 @@
 
 import signal
 import sys
-import time
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
 import typer
 
+from ctxq_assets.assets.views import VIEWS
+from ctxq_assets.assets.views.view import ViewNotes
+from ctxq_assets.assets.work.cost import check_disk
+from ctxq_assets.assets.work.estimate import estimate
 from ctxq_assets.commands.status import describe
 from ctxq_assets.commands.terminal import say, showing_progress
-from ctxq_assets.pipeline.cost import check_disk, estimate
-from ctxq_assets.pipeline.plan import Plan
-from ctxq_assets.pipeline.project import Project
-from ctxq_assets.pipeline.wiring import ASSETS, INPUT_ASSETS, Node
-from ctxq_assets.report.views import behind, last_built
-from ctxq_assets.stages.inputs import prepared_inputs
+from ctxq_assets.lineage.look_ahead import INPUTS_GROUP
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.plan import Plan
+from ctxq_assets.lineage.project import Project
+from ctxq_assets.lineage.recording import is_recorded, last_results
+from ctxq_assets.lineage.run import Run
 from ctxq_resources.errors import CtxqError, InputError
-from ctxq_resources.gates import GateFailed
-
-if TYPE_CHECKING:
-    from ctxq_assets.graph.running import Runner
 
 
 def run(project: Project, rounds: list[str], genres: list[str], until: str | None, yes: bool) -> None:
     plan = Plan(project)
     scope = _scope(plan, rounds, genres, until)
-    problems: list[Exception] = []
-    if any(not plan.state(node).manifest for node in scope) or behind(plan):
-        from ctxq_assets.graph.running import Runner
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        # Held throughout, so that a second command waits and then finds the work done.
-        with project.lock(), showing_progress():
-            if any(node.asset in INPUT_ASSETS and not plan.state(node).manifest for node in scope):
-                say("Checking the study's inputs")
-                prepared_inputs(project)
-            with Runner(plan, scope) as runner:
-                problems = _build(runner, [node for node in scope if node.asset in INPUT_ASSETS])
-                _weigh(Plan(project), scope, yes)
-                problems += _build(runner, [node for node in scope if node.asset not in INPUT_ASSETS])
-                problems += _views(runner)
-    else:
-        project.remember()
+    failures: list[Exception] = []
+    # A read-only home that has been moved cannot note its new place, and loses nothing by that.
+    recorded = is_recorded(plan) or not project.home.writable
+    if set(scope) <= plan.current.keys() and recorded and _views_are_current(project):
         say("Everything asked for is current.")
-    if not behind(plan := Plan(project)):
-        for heading, sentences in last_built(project)["findings"].items():
-            say(f"\n{heading}", "bold")
-            say("\n".join(f"  - {sentence}" for sentence in sentences))
-        say(f"\nTables: {project.database}\nReport: {project.report}")
-    unbuilt = [f"{node} was not built: {state.reason}" for node in scope if not (state := plan.state(node)).manifest]
-    if problems or unbuilt:
-        raise problems[0] if problems else CtxqError(unbuilt[0])
+    else:
+        failures = _build(project, scope, yes)
+    if _views_are_current(project) and not (failures and isinstance(failures[0], InputError)):
+        _print_findings(project)
+    if failures:
+        raise failures[0]
+    plan = Plan(project)
+    for node in scope:
+        if node not in plan.current:
+            raise CtxqError(f"{node} was not built: {plan.state(node).reason}")
 
 
 def _scope(plan: Plan, rounds: list[str], genres: list[str], until: str | None) -> list[Node]:
-    known = {"round": (rounds, list(plan.views)), "genre": (genres, list(plan.project.study.genres))}
-    if unknown := [
-        f"the study has no {kind} `{n}`, only {', '.join(have)}"
-        for kind, (asked, have) in known.items()
-        for n in asked
-        if n not in have
-    ]:
-        raise InputError(unknown)
-    last = ASSETS.index({"packs": "feature_packs_mix", None: ASSETS[-1]}.get(until) or str(until))
+    """Lists what the options ask for, and all that it needs."""
+    problems = [*_unknown("round", rounds, plan.setups), *_unknown("genre", genres, plan.study.genres)]
+    if problems:
+        raise InputError(problems)
+    assets = list(plan.project.assets.values())
+    if until:
+        assets = assets[: 1 + max(index for index, asset in enumerate(assets) if asset.stage == until)]
     wanted = [
-        node for node in plan.nodes if node.round in (rounds or [node.round]) and node.genre in (genres or [node.genre])
+        node for node in plan.nodes if (not rounds or node.round in rounds) and (not genres or node.genre in genres)
     ]
-    return [node for node in plan.needed_for(wanted) if ASSETS.index(node.asset) <= last]
+    return [node for node in plan.needed_for(wanted) if plan.project.assets[node.asset] in assets]
+
+
+def _unknown(kind: str, asked: list[str], known: Collection[str]) -> list[str]:
+    return [f"the study has no {kind} `{name}`, only {', '.join(known)}" for name in asked if name not in known]
+
+
+def _build(project: Project, scope: list[Node], yes: bool) -> list[Exception]:
+    """Returns the failures. Dagster is imported only here, so that a run with nothing to do is quick."""
+    import dagster as dg
+
+    from ctxq_assets.graph.assets import STARTED_BY_TAG, study_assets
+    from ctxq_assets.graph.instance import open_instance
+    from ctxq_assets.graph.launch import Launch
+    from ctxq_assets.graph.resources import compute_resource
+    from ctxq_assets.graph.runner import Runner
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    inputs = [node for node in scope if project.assets[node.asset].group == INPUTS_GROUP]
+    # The lock is held throughout, so that a second command waits and then finds the work done.
+    with project.lock(), showing_progress(), open_instance(project.home) as instance:
+        launch = Launch(project, Run(compute_resource(), scope))
+        runner = Runner(lambda: study_assets(Plan(project)), launch, instance, {STARTED_BY_TAG: "ctxq run"}, say)
+        try:
+            failures = runner.build(inputs)
+            try:
+                if not any(isinstance(failure, InputError) for failure in failures):
+                    _weigh(Plan(project), scope, yes)
+                    failures += runner.build([node for node in scope if node not in inputs])
+            except CtxqError as refusal:
+                failures.append(refusal)
+            return [project.home.explained(failure) for failure in failures + runner.finish()]
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
 
 
 def _weigh(plan: Plan, scope: list[Node], yes: bool) -> None:
-    cost, project = estimate(plan, scope), plan.project
-    check_disk(plan, cost)
-    if project.study.gce and cost.gpu_hours:
-        say("\n".join(describe(project, cost)))
-        if not (yes or (sys.stdin.isatty() and typer.confirm(f"Rent A100s in project {project.study.gce.project}?"))):
+    """Refuses work that would fill the disk, and asks before it rents anything."""
+    cost, gce = estimate(plan, scope), plan.study.gce
+    check_disk(plan.project, cost)
+    if gce and cost.gpu_hours:
+        say("\n".join(describe(plan.project, cost)))
+        if not (yes or (sys.stdin.isatty() and typer.confirm(f"Rent A100s in project {gce.project}?"))):
             raise CtxqError("nothing more was rented. To go ahead, answer yes or pass --yes")
 
 
-def _build(runner: "Runner", nodes: list[Node]) -> list[Exception]:
-    """A failed gate stops what depends on it. Any other failure would only repeat, so it stops the run."""
-    problems: list[Exception] = []
-    for node in nodes:
-        state, started = Plan(runner.project).state(node), time.monotonic()
-        if state.recipe and not state.manifest:
-            try:
-                runner.materialize(node.asset, node.partition)
-                say(f"{node}: built in {time.monotonic() - started:.1f} s")
-            except Exception as error:
-                say(f"{node}: failed", "red")
-                problems.append(error)
-                if not isinstance(error, GateFailed) or runner.project.study.gce:
-                    break
-    return problems
+def _views_are_current(project: Project) -> bool:
+    results = last_results(project)
+    return results is not None and not any(view.is_behind(results) for view in VIEWS)
 
 
-def _views(runner: "Runner") -> list[Exception]:
-    try:
-        for view in behind(Plan(runner.project)):
-            started = time.monotonic()
-            runner.materialize(view)
-            say(f"{view}: built in {time.monotonic() - started:.1f} s")
-    except CtxqError as error:
-        return [error]
-    return []
+def _print_findings(project: Project) -> None:
+    for heading, sentences in ViewNotes.read(project.home).findings.items():
+        say(f"\n{heading}", "bold")
+        say("\n".join(f"  - {sentence}" for sentence in sentences))
+    say(f"\nTables: {project.home.database}\nReport: {project.home.report}")

@@ -6,9 +6,8 @@ import socket
 import sys
 
 from ctxq_assets.commands.terminal import say
-from ctxq_assets.graph.instance import instance_folder
-from ctxq_assets.graph.running import open_instance
-from ctxq_assets.pipeline.project import Project
+from ctxq_assets.graph.instance import instance_folder, open_instance
+from ctxq_assets.lineage.project import Project
 from ctxq_resources.errors import CtxqError
 
 HOST = "127.0.0.1"
@@ -19,26 +18,14 @@ def ui(project: Project, port: int) -> None:
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise CtxqError(f"cannot serve on port {port}: {error.strerror}. Choose another with --port") from None
-    if not project.busy:
-        open_instance(project).dispose()
+    with project.home.writing():
+        open_instance(project.home).dispose()
     settings = {
-        "CTXQ_STUDY": project.path,
-        "CTXQ_HOME": project.home,
-        "CTXQ_PORT": port,
-        "DAGSTER_HOME": instance_folder(project.home),
+        "CTXQ_STUDY": str(project.path),
+        "CTXQ_HOME": str(project.home.folder),
+        "DAGSTER_HOME": str(instance_folder(project.home)),
     }
     say(f"Serving on http://{HOST}:{port}")
-    command = [
-        sys.executable,
-        "-m",
-        "dagster",
-        "dev",
-        "-m",
-        "ctxq_assets.definitions",
-        "-h",
-        HOST,
-        "-p",
-        str(port),
-    ]
+    command = [sys.executable, "-m", "dagster", "dev", "-m", "ctxq_assets.definitions", "-h", HOST, "-p", str(port)]
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored, and Dagster stops by it
-    os.execve(sys.executable, command, os.environ | {key: str(value) for key, value in settings.items()})
+    os.execve(sys.executable, command, os.environ | settings)

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import dagster as dg
 import yaml
 
+from ctxq_assets.graph.presence import close_dead_runs
+from ctxq_assets.lineage.home import Home
 from ctxq_resources.store.backends import write_atomically
 
 # dagster.yaml at the top of the repository holds the same, with the reasons.
@@ -15,9 +18,16 @@ SETTINGS = {
 }
 
 
-def instance_folder(home: Path) -> Path:
-    """Settings that the user has edited are left alone."""
-    folder = home / "dagster"
+def instance_folder(home: Home) -> Path:
+    """Returns the instance's folder, and gives it settings if it has none. Those that a user has edited stay."""
+    folder = home.folder / "dagster"
     if not (folder / "dagster.yaml").exists():
         write_atomically(folder / "dagster.yaml", yaml.safe_dump(SETTINGS).encode())
     return folder
+
+
+def open_instance(home: Home) -> dg.DagsterInstance:
+    """Opens the instance, and closes any run whose process was killed."""
+    instance = dg.DagsterInstance.from_config(str(instance_folder(home)))
+    close_dead_runs(instance)
+    return instance

@@ -1,1 +1,1 @@
-"""The views of the store: DuckDB tables, findings, figures and the HTML page."""
+"""From skill.duckdb to the findings, the figures and the HTML page."""

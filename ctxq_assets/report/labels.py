@@ -41,7 +41,7 @@ CONTRASTS = {
     "query_change": (
         "Change in query only",
         "span means make the query more readable",
-        "span means make the query minus readable",
+        "span means make the query less readable",
     ),
     "mixing": (
         "Seeing the context minus masked",
@@ -51,7 +51,7 @@ CONTRASTS = {
     "mixing_vs_empty": (
         "Seeing the context minus empty system",
         "a query that sees the context is more readable than one alone",
-        "a query that sees the context is minus readable than one alone",
+        "a query that sees the context is less readable than one alone",
     ),
     "stitch_best": (
         "Mixed minus stitched (empty system)",
@@ -79,7 +79,3 @@ def contrast_words(name: str) -> tuple[str, str, str]:
             known[2],
         )
     return CONTRASTS.get(name, (name, "the difference is positive", "the difference is negative"))
-
-
-def round_label(name: str) -> str:
-    return f"{ROUNDS[name]} ({name})" if name in ROUNDS else name

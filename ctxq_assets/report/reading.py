@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from ctxq_assets.report.labels import ROUNDS
 from ctxq_resources.store.database import open_database
 
 AT_HEADLINE = "SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer)"
@@ -42,6 +43,24 @@ class Tables:
     @cached_property
     def rounds(self) -> list[str]:
         return self._in_study_order("round")
+
+    @cached_property
+    def other_layers(self) -> dict[str, int]:
+        """Returns the headline layer of each round whose pin holds it at another than the study's."""
+        rows = self.rows("SELECT DISTINCT round, layer FROM skill WHERE headline")
+        return {row.round: row.layer for row in rows if str(row.layer) != self.headline_layer}
+
+    @cached_property
+    def headline_layer(self) -> str | None:
+        return self.setting("headline layer")
+
+    def round_name(self, name: str) -> str:
+        """Names a round, with its layer if that is not the one that the heading gives."""
+        return f"{name}, pinned at layer {self.other_layers[name]}" if name in self.other_layers else name
+
+    def round_label(self, name: str) -> str:
+        """Names a round for a reader, by what it reads."""
+        return f"{ROUNDS[name]} ({self.round_name(name)})" if name in ROUNDS else self.round_name(name)
 
     def setting(self, key: str) -> str | None:
         return next((row.value_text for row in self.rows("FROM settings WHERE key = ?", key)), None)

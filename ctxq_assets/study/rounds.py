@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from ctxq_assets.study.schema import ArmSpec, RoundSpec, Study, Summary
+from ctxq_assets.study.model import Generation
+from ctxq_assets.study.schema import ArmSpec, Part, RoundSpec, Study, Summary
+from ctxq_assets.study.specs import PartRead
 from ctxq_resources.errors import InputError
 
 ROOT = "parent"
@@ -61,41 +63,36 @@ class Round:
     summary: Summary
     arms: dict[str, ArmSpec]
     selection: str | float
-    max_tokens: int
+    generation: Generation
     contrasts: dict[str, list[Term]]
 
     @property
     def ancestry(self) -> list["Round"]:
-        """From the root down to this round."""
+        """Lists the rounds from the root down to this one."""
         return [*(self.parent.ancestry if self.parent else []), self]
 
     @property
-    def parts(self) -> list[str]:
+    def parts(self) -> list[Part]:
         return list(dict.fromkeys(part for arm in self.arms.values() for part in arm.parts))
 
     @property
     def generator(self) -> str:
-        """The round that owns this one's completions and targets."""
-        return next(round_.name for round_ in self.ancestry if round_.max_tokens == self.max_tokens)
+        """Names the round that owns this one's completions and targets."""
+        return next(round_.name for round_ in self.ancestry if round_.generation == self.generation)
 
-    def source(self, part: str) -> str:
-        return "mix" if part == "qry_mix" else "last" if self.summary.pool == "last" else "pool"
+    def read(self, part: Part) -> PartRead:
+        """Returns a part under this round's summary."""
+        if part == "ctx":  # it always reads C, so a choice of span must not make its rows look new
+            return PartRead(part=part, summary=self.summary.model_copy(update={"span": "own"}))
+        return PartRead(part=part, summary=self.summary)
 
-    def group(self, part: str) -> str:
-        """Names a part's rows under this round's summary."""
-        summary = self.summary
-        return f"{part}:{summary.pool}:{'own' if part == 'ctx' else summary.span}:{summary.skip}"
-
-    def owner(self, part: str) -> str:
-        """The round whose feature pack holds the part."""
-        return next(r.name for r in self.ancestry if part in r.parts and r.group(part) == self.group(part))
-
-    def own_groups(self, source: str) -> list[str]:
-        return [self.group(p) for p in self.parts if self.source(p) == source and self.owner(p) == self.name]
+    def owner(self, part: Part) -> str:
+        """Names the round whose feature pack holds a part: the first that reads it as this one does."""
+        return next(r.name for r in self.ancestry if part in r.parts and r.read(part) == self.read(part))
 
 
 def resolve_rounds(study: Study) -> dict[str, Round]:
-    """Parents before children. A problem starts with the dotted key that it concerns."""
+    """Returns the rounds by name, parents before children. A problem starts with the dotted key that it concerns."""
     problems = [
         f"rounds.{name}: this round is built in; give yours another name" for name in study.rounds if name in BUILT_IN
     ]
@@ -132,10 +129,10 @@ def _derive(study: Study, name: str, spec: RoundSpec, parent: Round | None, prob
         if parent and all(term.round == parent.name and term.arm in arms for term in terms)
     }
     selection = spec.selection or (parent.selection if parent else study.readout.selection)
-    max_tokens = (
-        parent.max_tokens if parent and not spec.generation else (spec.generation or study.generation).max_tokens
-    )
-    round_ = Round(name, parent, summary, arms, selection, max_tokens, inherited)
+    generation = parent.generation if parent else study.generation
+    if spec.generation:
+        generation = generation.model_copy(update=spec.generation.model_dump(exclude_unset=True))
+    round_ = Round(name, parent, summary, arms, selection, generation, inherited)
     for contrast, text in spec.contrasts.items():
         try:
             round_.contrasts[contrast] = _terms(text, round_)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ctxq_assets.study.specs import PartRead
 from ctxq_resources.model.identity import ModelIdentity
-from ctxq_resources.model.reads import Prompt, Read
+from ctxq_resources.model.reads import Prompt, Read, Tokens
 
 TARGET = "target"
 ReadGrid = list[list[Read | None]]  # (contexts or 1, queries or 1)
@@ -22,14 +23,10 @@ class Line:
 
 @dataclass(frozen=True)
 class Imports:
-    """By the key of the cell's prompt."""
+    """Existing work, by the key of each cell's prompt."""
 
     answers: dict[str, list[int]]
     targets: dict[str, dict[str, Any]]  # where its per-token activations are
-
-
-def part_of(group: str) -> str:
-    return group.partition(":")[0]
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class PromptGrid:
         return cls(**fields | nested)
 
     @cached_property
-    def _suffixes(self) -> list[tuple[int, ...]]:
+    def _suffixes(self) -> list[Tokens]:
         return [tuple(tokens) for tokens, _ in self.suffixes]
 
     @cached_property
@@ -72,37 +69,51 @@ class PromptGrid:
         return self.prompts[context][query]
 
     def longest(self) -> dict[str, tuple[int, str]]:
-        """By context, its longest prompt's length and query."""
+        """Returns, for each context, the length and the query of its longest prompt."""
         return {
             context: max((len(p.prefix) + len(p.suffix), query) for p, query in zip(line, self.queries))
             for context, line in zip(self.contexts, self.prompts)
         }
 
-    def reads(self, group: str, position_free: bool) -> ReadGrid:
-        """`group` is part:pool:span:skip. With `position_free`, a masked query can be run on its own."""
-        part, pool, span, skip = group.split(":")
-        lines = [self.alone[part]] if part in self.alone else self.lines
-        if part == "qry_iii" and position_free:
-            alike = all(line.suffixes == lines[0].suffixes for line in lines)
-            lines = [Line([], line.suffixes) for line in lines[: 1 if alike else None]]
-
-        def read(prefix: tuple[int, ...], index: int) -> Read:
-            suffix = self._suffixes[index]
-            query, end = len(prefix), len(prefix) + len(suffix)
-            header = end - self.suffixes[index][1]
-            spans = {"query": (query, header), "header": (header, end), "turn": (query, end)}
-            own = {"ctx": (0, query), "full": (0, end), "qry_mix": spans["query"]}
-            start, stop = spans.get(span) or own.get(part) or spans["header" if pool == "last" else "query"]
-            start = stop - 1 if pool == "last" else min(start + int(skip), stop - 1)
-            return Read(group, prefix, suffix, start, stop, masked=part == "qry_iii" and bool(prefix))
-
-        pairs = ((tuple(line.prefix), line.suffixes[: 1 if part == "ctx" else None]) for line in lines)
-        return [[read(prefix, index) for index in indices] for prefix, indices in pairs]
+    def reads(self, wanted: PartRead, position_free: bool) -> ReadGrid:
+        """Lays a part's reads out on the grid. With `position_free`, a masked query is run on its own."""
+        grid: ReadGrid = []
+        for line in self._lines(wanted, position_free):
+            prefix = tuple(line.prefix)
+            suffixes = line.suffixes[:1] if wanted.part == "ctx" else line.suffixes
+            grid.append([self._read(wanted, prefix, suffix) for suffix in suffixes])
+        return grid
 
     def target_reads(self, answers: Mapping[str, list[int]]) -> ReadGrid:
         return [[target_read(prompt, answers.get(prompt.key)) for prompt in line] for line in self.prompts]
 
+    def _lines(self, wanted: PartRead, position_free: bool) -> list[Line]:
+        if wanted.part in self.alone:
+            return [self.alone[wanted.part]]
+        if wanted.part != "qry_iii" or not position_free:
+            return self.lines
+        if all(line.suffixes == self.lines[0].suffixes for line in self.lines):
+            return [Line([], self.lines[0].suffixes)]
+        return [Line([], line.suffixes) for line in self.lines]
+
+    def _read(self, wanted: PartRead, prefix: Tokens, index: int) -> Read:
+        suffix, header_length = self._suffixes[index], self.suffixes[index][1]
+        query, end = len(prefix), len(prefix) + len(suffix)
+        header = end - header_length
+        start, stop = {
+            "context": (0, query),
+            "query": (query, header),
+            "header": (header, end),
+            "turn": (query, end),
+            "prompt": (0, end),
+        }[wanted.span]
+        last = stop - 1
+        start = last if wanted.summary.pool == "last" else min(start + wanted.summary.skip, last)
+        return Read(wanted.group, prefix, suffix, start, stop, masked=wanted.part == "qry_iii" and bool(prefix))
+
 
 def target_read(prompt: Prompt, answer: list[int] | None) -> Read | None:
+    if not answer:
+        return None
     start = len(prompt.prefix) + len(prompt.suffix)
-    return Read(TARGET, prompt.prefix, prompt.suffix, start, start + len(answer), tuple(answer)) if answer else None
+    return Read(TARGET, prompt.prefix, prompt.suffix, start, start + len(answer), tuple(answer))

@@ -10,20 +10,25 @@ from ctxq_assets.readout.maps import FittedMap, fit_map
 from ctxq_assets.readout.splits import Cells, Layout
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.readout_order import ReadoutOrder
+from ctxq_assets.tasks.targets import TargetPack
 from ctxq_resources.errors import CtxqError
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.hashing import digest
-from ctxq_resources.store.packs import load_pack
+from ctxq_resources.store.packs import PackedPart, load_pack
 
 
-def _arm(parts: list[str], blend: bool) -> Arm:
+def _arm(parts: Sequence[str], blend: bool) -> Arm:
     return Blend((parts[0],), (parts[1],)) if blend else tuple(parts)
 
 
 class Joint:
+    """All of its orders have the same footing."""
+
     def __init__(self, store: Store, orders: Sequence[ReadoutOrder]) -> None:
-        self.store, self.orders, self.surface = store, orders, orders[0].surface
-        self.packs = {TARGET: [load_pack(store, file)[TARGET] for file in self.surface.targets]}
+        self.store, self.orders = store, orders
+        self.surface, self.fit, self.regimes = orders[0].surface, orders[0].fit, orders[0].regimes
+        self.targets = [TargetPack.load(store, file) for file in self.surface.targets]
+        self.packs: dict[str, Sequence[PackedPart | TargetPack]] = {TARGET: self.targets}
         self._names: dict[tuple[str, ...], str] = {}
         self.arms: dict[str, Arm] = {}
         self.rows: list[list[int]] = []  # by order: where its arms are among all
@@ -35,11 +40,11 @@ class Joint:
                 self.packs.setdefault(name, packs)
             names = []
             for spec in order.arms.values():
-                arm = _arm([self.name(order, part) for part in spec["parts"]], spec["blend"])
+                arm = _arm([self.name(order, part) for part in spec.parts], spec.blend)
                 self.arms[repr(arm)] = arm
                 names.append(repr(arm))
             self.rows.append([list(self.arms).index(name) for name in names])
-        valid = [pack.valid for pack in self.packs[TARGET]]
+        valid = [pack.valid for pack in self.targets]
         if any(len({f for f, row in zip(self.surface.families, cells) if row.any()}) < 3 for cells in valid):
             raise CtxqError("the model's answers are empty in all but two families or fewer, so nothing can be fitted")
         self.layout = Layout.of(np.concatenate(valid, 1), self.surface.families, self.surface.folds)
@@ -53,9 +58,9 @@ class Joint:
         return side_by_side(first, second[0], self.queries) if second else first
 
     def fitted_map(self, name: str, layer: int) -> FittedMap:
-        """Of the first order's arm, on every cell of the training genre."""
-        order, surface = self.orders[0], self.surface
-        features = {part: self.values(self.name(order, part), layer) for part in order.arms[name]["parts"]}
-        train = Cells(np.arange(len(surface.families)), np.arange(len(surface.folds)))
-        arm = _arm(**order.arms[name])
-        return fit_map(self.values(TARGET, layer), features, arm, self.layout, surface.rank, surface.selection, train)
+        """Fits one of the first order's arms on every cell of the training genre."""
+        order, spec = self.orders[0], self.orders[0].arms[name]
+        features = {str(part): self.values(self.name(order, part), layer) for part in spec.parts}
+        train = Cells(np.arange(len(self.surface.families)), np.arange(len(self.surface.folds)))
+        arm, targets = _arm(spec.parts, spec.blend), self.values(TARGET, layer)
+        return fit_map(targets, features, arm, self.layout, self.fit.rank, self.fit.selection, train)

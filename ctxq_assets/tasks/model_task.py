@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any
 
 import torch
 
-from ctxq_assets.tasks.grid import PromptGrid
-from ctxq_assets.tasks.model_order import Backlog, ModelOrder, answer_shelf, probe_name, row_shelf
+from ctxq_assets.tasks.backlog import Backlog
+from ctxq_assets.tasks.mask_trial import MaskOutcome
 from ctxq_assets.tasks.row_gates import identity_gates
 from ctxq_resources.compute.task import Share
-from ctxq_resources.gates import enforce
+from ctxq_resources.gates import any_failed, enforce_by_owner
 from ctxq_resources.model.audit import audit
 from ctxq_resources.model.capture import capture
 from ctxq_resources.model.generate import generate
@@ -19,97 +17,112 @@ from ctxq_resources.model.loaded import LoadedModel, load
 from ctxq_resources.model.masking import probe_mask
 from ctxq_resources.model.reads import Item, Prompt, Read, in_shards
 from ctxq_resources.model.resident import release
-from ctxq_resources.model.shipping import unpacked_model
 from ctxq_resources.model.vllm_engine import vllm_engine
 from ctxq_resources.progress import Tracker
-from ctxq_resources.store.files import Store
-from ctxq_resources.store.shards import Rows
 
 SHARD_CELLS, VLLM_SHARD_CELLS = 192, 1024
+Answer = Callable[[Sequence[Prompt], int, Tracker], dict[str, list[int]]]
 
 
-def run(store: Store, share: Share, orders: list[dict[str, Any]], location: str | None, device_map: str | None) -> None:
-    """With no `location`, the model's files come from the store."""
-    backlog = Backlog(store, [ModelOrder(**order) for order in orders])
-    identity = backlog.model
-    place = location or unpacked_model(store, identity)
-    prefixes = sorted({tuple(line.prefix) for grid in backlog.grids for line in grid.lines}, key=lambda p: (len(p), p))
-    owners = {prefix: index % share.count for index, prefix in enumerate(prefixes)}
+class ModelWorker:
+    """It does one machine's share of a backlog. Shares divide the contexts."""
 
-    def mine(items: list[Item]) -> list[Item]:
-        return [item for item in items if owners.get(item.prefix, 0) == share.index]
+    def __init__(self, backlog: Backlog, share: Share, location: str, device_map: str | None) -> None:
+        self.backlog, self.share, self.location, self.device_map = backlog, share, location, device_map
+        contexts = {tuple(line.prefix) for grid in backlog.grids.values() for line in grid.lines}
+        in_order = sorted(contexts, key=lambda prefix: (len(prefix), prefix))
+        self.share_of = {prefix: index % share.count for index, prefix in enumerate(in_order)}
 
-    def model() -> LoadedModel:
-        return load(identity, place, device_map)
+    def run(self) -> None:
+        # Cheap work with gates goes first, so that a broken set-up stops before the long generation.
+        self._try_masks()
+        if self.backlog.unanswered():
+            reads = self.backlog.uncaptured()
+            self._capture([read for read in reads if read.in_prefix or read.prefix not in self.share_of])
+        self._generate()
+        self._capture(self.backlog.uncaptured())
+        self._capture(self.backlog.uncaptured(again=True), again=True)
 
-    def capture_missing(again: bool, keep: Callable[[Read], bool] = lambda _: True) -> None:
-        reads = [read for read in mine(backlog.reads(again)) if keep(read)]
-        tracker = Tracker("Capturing again" if again else "Capturing", len(reads))
-        for shard in in_shards(reads, SHARD_CELLS):
-            _capture_shard(model(), shard, row_shelf(store, identity, again), tracker, audited=not again)
+    @property
+    def model(self) -> LoadedModel:
+        return load(self.backlog.model, self.location, self.device_map)
 
-    # Cheap work with gates goes first, so that a broken set-up stops before the long generation.
-    if grids := backlog.unprobed():
-        _probe(store, model(), grids)
-    if backlog.prompts():
-        capture_missing(False, lambda read: read.in_prefix or read.prefix not in owners)
-    jobs = [(again, cap, mine(prompts)) for again in (False, True) for cap, prompts in backlog.prompts(again).items()]
-    if jobs := [job for job in jobs if job[2]]:
-        longest = max(cap + len(p.prefix) + len(p.suffix) for _, cap, prompts in jobs for p in prompts)
-        with _engine(backlog, model, place, longest, device_map) as (answer, size):
-            for again, cap, prompts in jobs:
-                tracker = Tracker("Generating again" if again else "Generating", len(prompts))
-                for shard in in_shards(prompts, size):
-                    answer_shelf(store, identity, cap, again).add(answer(shard, cap, tracker))
-    capture_missing(False)
-    capture_missing(True)
+    def _mine(self, items: list[Item]) -> list[Item]:
+        return [item for item in items if self.share_of.get(item.prefix, 0) == self.share.index]
 
+    def _try_masks(self) -> None:
+        gates = {}
+        for owner, trial in self.backlog.untried_masks().items():
+            if trial.outcome():  # another round of the same genre has just made it
+                continue
+            probe = probe_mask(self.model, trial.prompts)
+            gates[owner] = [probe.gate]
+            if not any_failed([probe.gate]):
+                trial.keep(MaskOutcome(position_free=probe.position_free and trial.grid.model.rotary, gate=probe.gate))
+        enforce_by_owner(gates)
 
-@contextmanager
-def _engine(
-    backlog: Backlog, model: Callable[[], LoadedModel], location: str, longest: int, device_map: str | None
-) -> Iterator[tuple[Callable[[Sequence[Prompt], int, Tracker], dict[str, list[int]]], int]]:
-    identity = backlog.model
-    if identity.engine != "vllm":
-        yield (
-            lambda prompts, cap, tracker: generate(model(), prompts, cap, identity.stop_ids, tracker.advance),
-            SHARD_CELLS,
-        )
-        return
-    release()
-    with vllm_engine(identity, location, longest, max(1, torch.cuda.device_count()) if device_map else 1) as ask:
+    def _generate(self) -> None:
+        jobs = [
+            (label, work, prompts)
+            for label, again in {"Generating": False, "Generating again": True}.items()
+            for work in self.backlog.unanswered(again)
+            if (prompts := self._mine(work.prompts))
+        ]
+        if not jobs:
+            return
+        longest = max(work.max_tokens + len(p.prefix) + len(p.suffix) for _, work, prompts in jobs for p in prompts)
+        with self._engine(longest) as (answer, shard_cells):
+            for label, work, prompts in jobs:
+                tracker = Tracker(label, len(prompts))
+                for shard in in_shards(prompts, shard_cells):
+                    work.shelf.add(answer(shard, work.max_tokens, tracker))
 
-        def answer(prompts: Sequence[Prompt], cap: int, tracker: Tracker) -> dict[str, list[int]]:
+    @contextmanager
+    def _engine(self, longest: int) -> Iterator[tuple[Answer, int]]:
+        """Yields a way to answer prompts, and how many to give it at a time."""
+        identity = self.backlog.model
+
+        def with_transformers(prompts: Sequence[Prompt], cap: int, tracker: Tracker) -> dict[str, list[int]]:
+            return generate(self.model, prompts, cap, identity.stop_ids, tracker.advance)
+
+        def with_vllm(prompts: Sequence[Prompt], cap: int, tracker: Tracker) -> dict[str, list[int]]:
             answers = ask(prompts, cap)
             tracker.advance(len(prompts))
             return answers
 
-        yield answer, VLLM_SHARD_CELLS
+        if identity.engine != "vllm":
+            yield with_transformers, SHARD_CELLS
+            return
+        release()
+        gpus = max(1, torch.cuda.device_count()) if self.device_map else 1
+        with vllm_engine(identity, self.location, longest, gpus) as ask:
+            yield with_vllm, VLLM_SHARD_CELLS
 
+    def _capture(self, reads: list[Read], again: bool = False) -> None:
+        reads = self._mine(reads)
+        tracker = Tracker("Capturing again" if again else "Capturing", len(reads))
+        for shard in in_shards(reads, SHARD_CELLS):
+            self._capture_shard(shard, tracker, again)
 
-def _probe(store: Store, model: LoadedModel, grids: list[PromptGrid]) -> None:
-    prompts = sorted((line[0] for grid in grids for line in grid.prompts), key=lambda prompt: len(prompt.prefix))
-    probe = probe_mask(model, [prompts[0], prompts[-1]])
-    enforce([probe.gate])
-    position_free = probe.position_free and grids[0].model.rotary
-    record = {"longest": len(prompts[-1].prefix), "position_free": position_free, "gate": asdict(probe.gate)}
-    store.put_record(probe_name(grids[0].model), record)
-
-
-def _capture_shard(model: LoadedModel, reads: list[Read], shelf: Rows, tracker: Tracker, audited: bool) -> None:
-    rows = capture(model, reads, tracker.advance)
-    checked = audit(model, reads if audited else [], rows)
-    keys: dict[str, list[str]] = {}
-    for read in reads:
-        keys.setdefault(read.group, []).append(read.key)
-    stacked = {group: torch.stack([rows[key] for key in keys[group]], 1).numpy() for group in keys}
-    scores = checked.scores + [
-        {"group": group, "key": keys[group][row], "cosine": -1.0, "fault": "is not finite"}
-        for group in keys
-        for row in torch.from_numpy(stacked[group]).sum((0, 2)).isfinite().logical_not().nonzero()[:1, 0].tolist()
-    ]
-    gates = identity_gates(scores)
-    witnesses = {f"witness/{key}": row.numpy() for key, row in checked.witnesses.items()}
-    rejected = list(keys) if any(gate.status == "failed" for gate in gates) else []
-    shelf.add(keys, stacked, witnesses, scores=scores, witnesses=list(checked.witnesses), rejected=rejected)
-    enforce(gates)
+    def _capture_shard(self, reads: list[Read], tracker: Tracker, again: bool) -> None:
+        rows = capture(self.model, reads, tracker.advance)
+        checked = audit(self.model, [] if again else reads, rows)
+        keys: dict[str, list[str]] = {}
+        for read in reads:
+            keys.setdefault(read.group, []).append(read.key)
+        stacked = {group: torch.stack([rows[key] for key in keys[group]], 1).numpy() for group in keys}
+        scores = list(checked.scores)
+        for group in keys:
+            if broken := [key for key in keys[group] if not rows[key].sum().isfinite()]:
+                scores.append({"group": group, "key": broken[0], "cosine": -1.0, "fault": "is not finite"})
+        rejected = [group for group in keys if any_failed(identity_gates(scores, {group}))]
+        witnesses = {f"witness/{key}": row.numpy() for key, row in checked.witnesses.items()}
+        shelf = self.backlog.row_shelf(again)
+        shelf.add(keys, stacked, witnesses, scores=scores, witnesses=list(checked.witnesses), rejected=rejected)
+        if rejected:
+            captured = {(read.group, read.key) for read in reads}
+            groups_of = {
+                order.owner: {r.group for r in self.backlog.reads_of(order, again) if (r.group, r.key) in captured}
+                for order in self.backlog.orders
+            }
+            enforce_by_owner({owner: identity_gates(scores, groups) for owner, groups in groups_of.items()})

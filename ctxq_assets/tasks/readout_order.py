@@ -1,63 +1,79 @@
 """What the read-out is asked to do for one round and genre, and where its layers are kept. It needs no torch."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
-
+from ctxq_assets.study.schema import ArmSpec
+from ctxq_assets.study.specs import FitSpec, NullSpec, Spec
 from ctxq_resources.store.files import Store
+from ctxq_resources.store.hashing import digest
 from ctxq_resources.store.shards import Shelf
 
-FIT_VERSION = NULL_VERSION = 1
 FIXED_PENALTY = 1000.0  # the fixed rule of the selection refit
 
 
-@dataclass(frozen=True)
-class Surface:
-    """All that rounds must share in order to share work. In a transfer test, lists hold two genres' packs."""
+def regimes_of(fit: FitSpec) -> list[str]:
+    """Lists a partition's regimes, the headline one first."""
+    return ["transfer"] if fit.train_on else ["both_unseen", "unseen_family", "unseen_query"]
+
+
+class Surface(Spec):
+    """The targets and how their grid is labelled. In a transfer test, a list of packs holds two genres'."""
 
     targets: list[str]
     families: list[str]
     folds: list[int]
-    rank: int
-    selection: str | float
     default_context: int | None
+
+
+class NullOrder(Spec):
+    version: int
+    spec: NullSpec
+
+
+class ReadoutOrder(Spec):
+    version: int  # of the fits
+    fit: FitSpec
+    surface: Surface
+    parts: dict[str, list[str]]  # the packs of each part that the chat template can express
+    layers: list[int]
+    headline: int
+    nulls: NullOrder | None = None
+
+    @property
+    def arms(self) -> dict[str, ArmSpec]:
+        """Returns the arms whose parts are all there."""
+        return {name: arm for name, arm in self.fit.arms if set(arm.parts) <= self.parts.keys()}
 
     @property
     def regimes(self) -> list[str]:
-        """The headline regime first."""
-        return ["transfer"] if self.targets[1:] else ["both_unseen", "unseen_family", "unseen_query"]
+        return regimes_of(self.fit)
 
+    @property
+    def footing(self) -> str:
+        """Returns a key that two orders share if they differ only in their arms, and so can share work."""
+        return digest(self.surface.model_dump(), self.fit.for_any_layer | {"arms": None}, self._null_settings)
 
-@dataclass(frozen=True)
-class ReadoutOrder:
-    surface: Surface
-    parts: dict[str, list[str]]  # each one's packs
-    arms: dict[str, dict[str, Any]]  # parts, and whether they are blended
-    layers: list[int]
-    headline: int
-    draws: int = 0  # of the null; none for the fits alone
-    seed: int = 0
-
-    @classmethod
-    def of(cls, fields: dict[str, Any]) -> "ReadoutOrder":
-        return replace(cls(**fields), surface=Surface(**fields["surface"]))
-
-    def _shelf(self, store: Store, kind: str, *settings: Any) -> Shelf:
-        return Shelf(store, kind, FIT_VERSION, asdict(self.surface), self.parts, list(self.arms.items()), *settings)
-
-    def fits(self, store: Store) -> Shelf:
+    def fit_shelf(self, store: Store) -> Shelf:
         return self._shelf(store, "fits")
 
-    def rules(self, store: Store) -> Shelf:
+    def rule_shelf(self, store: Store) -> Shelf:
         return self._shelf(store, "rules")
 
-    def nulls(self, store: Store) -> Shelf:
-        return self._shelf(store, "nulls", NULL_VERSION, self.draws, self.seed)
+    def null_shelf(self, store: Store) -> Shelf:
+        return self._shelf(store, "nulls", self._null_settings)
 
     def unfitted(self, store: Store) -> set[int]:
-        done = self.fits(store).whole()
-        refitted = str(self.headline) in self.rules(store).whole()
-        return {layer for layer in self.layers if str(layer) not in done or (layer == self.headline and not refitted)}
+        done = {int(layer) for layer in self.fit_shelf(store).whole()}
+        if str(self.headline) not in self.rule_shelf(store).whole():
+            done.discard(self.headline)
+        return set(self.layers) - done
 
     def undrawn(self, store: Store) -> set[int]:
-        done = self.nulls(store).whole()
-        return {layer for layer in self.layers if self.draws and str(layer) not in done}
+        if self.nulls is None:
+            return set()
+        return set(self.layers) - {int(layer) for layer in self.null_shelf(store).whole()}
+
+    @property
+    def _null_settings(self) -> dict[str, object] | None:
+        return self.nulls.model_dump() if self.nulls else None
+
+    def _shelf(self, store: Store, kind: str, *more: object) -> Shelf:
+        return Shelf(store, kind, self.version, self.fit.for_any_layer, self.surface.model_dump(), self.parts, *more)

@@ -1,6 +1,6 @@
 """Fit, and draw nulls for, whichever layers the store lacks. One layer is in memory at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -26,32 +26,31 @@ from ctxq_resources.gates import Gate, enforce
 from ctxq_resources.model.resident import release
 from ctxq_resources.progress import Tracker
 from ctxq_resources.store.files import Store
-from ctxq_resources.store.hashing import digest
 
 BY_ARM = ("ss_res", "predicted", "penalty", "ladder", "mixture")
 Reduced = dict[str, dict[str, Tensor]]  # by part, then by the key of the training set
 
 
 @torch.inference_mode()
-def run(store: Store, share: Share, orders: list[dict[str, Any]]) -> None:
+def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None:
+    """Does one machine's share of the orders. Shares divide the layers."""
     release()
-    wanted = [ReadoutOrder.of(order) for order in orders]
-    layers = sorted({layer for order in wanted for layer in order.layers})[share.index :: share.count]
+    layers = sorted({layer for order in orders for layer in order.layers})[share.index :: share.count]
 
     def batches(missing: list[set[int]]) -> list[tuple[int, list[ReadoutOrder]]]:
         together: dict[tuple[str, int], list[ReadoutOrder]] = {}
-        for order, left in zip(wanted, missing):
+        for order, left in zip(orders, missing):
             for layer in sorted(left.intersection(layers)):
-                together.setdefault((digest(asdict(order.surface), order.draws, order.seed), layer), []).append(order)
+                together.setdefault((order.footing, layer), []).append(order)
         return [(layer, batch) for (_, layer), batch in together.items()]
 
-    if fits := batches([order.unfitted(store) for order in wanted]):
+    if fits := batches([order.unfitted(store) for order in orders]):
         gate, tracker = ridge_gate(), Tracker("Fitting", len(fits))
         enforce([gate])
         for layer, batch in fits:
             _fit_layer(Joint(store, batch), layer, gate)
             tracker.advance()
-    nulls = batches([order.undrawn(store) for order in wanted])
+    nulls = batches([order.undrawn(store) for order in orders])
     tracker = Tracker("Drawing nulls", len(nulls))
     for layer, batch in nulls:
         _draw_layer(Joint(store, batch), layer)
@@ -59,28 +58,28 @@ def run(store: Store, share: Share, orders: list[dict[str, Any]]) -> None:
 
 
 def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
-    layout, surface, store = joint.layout, joint.surface, joint.store
-    folds = {regime: layout.folds(regime) for regime in surface.regimes}
-    headline = folds[surface.regimes[0]]
+    layout, spec, store = joint.layout, joint.fit, joint.store
+    folds = {regime: layout.folds(regime) for regime in joint.regimes}
+    headline = folds[joint.regimes[0]]
     plain = {name: arm for name, arm in joint.arms.items() if not isinstance(arm, Blend)}
     refit = any(order.headline == layer for order in joint.orders)
 
-    rows = CellRows(joint.values(TARGET, layer), layout, surface.rank, standardise=False)
+    rows = CellRows(joint.values(TARGET, layer), layout, spec.rank, standardise=False)
     reduced: Reduced = {TARGET: {}}
     shared, ambient = _describe(joint, rows), {}
     for regime in folds:
         coordinates, ambient[regime] = reduce_targets(rows, folds[regime])
         reduced[TARGET] |= coordinates
     del rows
-    sets = training_sets(layout, [fold for regime in folds.values() for fold in regime], joint.arms, surface.selection)
+    sets = training_sets(layout, [fold for regime in folds.values() for fold in regime], joint.arms, spec.selection)
     more = training_sets(layout, headline, plain, "nested") if refit else {}
     for part in sets:
-        reduced[part] = reduce_feature(joint.values(part, layer), layout, surface.rank, sets[part] + more.get(part, []))
+        reduced[part] = reduce_feature(joint.values(part, layer), layout, spec.rank, sets[part] + more.get(part, []))
 
     def fit(chosen: list[Fold], arms: Mapping[str, Any], selection: Selection) -> Scores:
         return Readout(layout, chosen, reduced[TARGET], reduced, arms, selection).fit()
 
-    scores = {regime: fit(folds[regime], joint.arms, surface.selection) for regime in folds}
+    scores = {regime: fit(folds[regime], joint.arms, spec.selection) for regime in folds}
     for regime, result in scores.items():
         if not result.ss_tot.sum() > 0:
             raise CtxqError(f"the targets do not vary at layer {layer}, so skill is undefined")
@@ -94,13 +93,13 @@ def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
         shared |= {f"{regime}/{name}": values for name, values in named.items()}
     if refit:
         rules = {
-            str(rule): scores[surface.regimes[0]] if rule == surface.selection else fit(headline, plain, rule)
+            str(rule): scores[joint.regimes[0]] if rule == spec.selection else fit(headline, plain, rule)
             for rule in ((*RULES, FIXED_PENALTY) if plain else ())
         }
         _store_rules(joint, layer, rules, list(plain))
 
     # The coordinates are kept so that nulls, under any seed, refit nothing.
-    kept = training_sets(layout, headline, joint.arms, surface.selection) | {
+    kept = training_sets(layout, headline, joint.arms, spec.selection) | {
         TARGET: [fold.split.train for fold in headline]
     }
     files = {part: store.put_tensors({c.key: reduced[part][c.key].cpu().numpy() for c in kept[part]}) for part in kept}
@@ -108,11 +107,11 @@ def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
         own = {f"{regime}/{name}": getattr(scores[regime], name)[members] for regime in scores for name in BY_ARM}
         parts = {part: files[joint.name(order, part)] for part in order.parts}
         stored = {"scores": store.put_tensors(shared | own), TARGET: files[TARGET], **parts}
-        order.fits(store).put(str(layer), stored, gate=asdict(gate))
+        order.fit_shelf(store).put(str(layer), stored, gate=asdict(gate))
 
 
 def _describe(joint: Joint, rows: CellRows) -> dict[str, np.ndarray]:
-    """In-sample facts about the tested genre's targets."""
+    """Returns in-sample facts about the tested genre's targets."""
     layout, default = joint.layout, joint.surface.default_context
     contexts, queries = (np.arange(size) for size in layout.valid.shape)
     targets, valid = rows.values[:, layout.tested], layout.valid[:, layout.tested]
@@ -134,21 +133,22 @@ def _store_rules(joint: Joint, layer: int, rules: dict[str, Scores], plain: list
             fitted = names if len(scores.ss_res) == len(names) else plain
             own = [fitted.index(names[row]) for row in members if names[row] in plain]
             tensors |= {f"{rule}/ss_res": scores.ss_res[own], f"{rule}/penalty": scores.penalty[own]}
-        order.rules(joint.store).put(str(layer), {"rules": joint.store.put_tensors(tensors)})
+        order.rule_shelf(joint.store).put(str(layer), {"rules": joint.store.put_tensors(tensors)})
 
 
 def _draw_layer(joint: Joint, layer: int) -> None:
-    store, layout, first = joint.store, joint.layout, joint.orders[0]
+    store, layout, nulls = joint.store, joint.layout, joint.orders[0].nulls
+    assert nulls is not None
     reduced: Reduced = {}
     for order in joint.orders:
-        files = order.fits(store).get(str(layer))["files"]
+        files = order.fit_shelf(store).get(str(layer))["files"]
         for part in (TARGET, *order.parts):
             known = reduced.setdefault(TARGET if part == TARGET else joint.name(order, part), {})
             for key in store.tensor_names(files[part]):
                 if key not in known:
                     known[key] = torch.tensor(store.tensor(files[part], key), device=default_device())
-    folds = layout.folds(joint.surface.regimes[0])
-    readout = Readout(layout, folds, reduced[TARGET], reduced, joint.arms, joint.surface.selection)
-    null = readout.null(permute_cells(layout, first.draws, first.seed))
+    folds = layout.folds(joint.regimes[0])
+    readout = Readout(layout, folds, reduced[TARGET], reduced, joint.arms, joint.fit.selection)
+    null = readout.null(permute_cells(layout, nulls.spec.permutations, nulls.spec.null_seed))
     for order, members in zip(joint.orders, joint.rows):
-        order.nulls(store).put(str(layer), {"null": store.put_tensors({"skill": null[members]})})
+        order.null_shelf(store).put(str(layer), {"null": store.put_tensors({"skill": null[members]})})

@@ -1,12 +1,11 @@
 """Gates on stored rows. They judge what the capture recorded, so none needs the model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from ctxq_assets.tasks.grid import part_of
 from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, require
 from ctxq_resources.likeness import FAR, cosines, distances
 from ctxq_resources.store.files import Store
@@ -14,26 +13,34 @@ from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, key_number
 
 
-def identity_gates(scores: list[dict[str, Any]]) -> list[Gate]:
-    def gate(name: str, chosen: list[dict[str, Any]]) -> Gate:
-        faults = [f"a `{part_of(score['group'])}` row {score['fault']}" for score in chosen if score["fault"]]
-        return cosine_gate(name, [score["cosine"] for score in chosen], faults)
+def identity_gates(scores: Iterable[dict[str, Any]], groups: Collection[str]) -> list[Gate]:
+    """Judges the sampled rows of some groups. Each row answers to one gate, so that a fault fails only its own."""
+    by_gate: dict[str, list[dict[str, Any]]] = {"context_identity": [], "capture_identity": []}
+    for score in scores:
+        if score["group"] in groups:
+            by_gate["context_identity" if _part(score["group"]) == "ctx" else "capture_identity"].append(score)
+    gates = []
+    for name, chosen in by_gate.items():
+        faults = [f"a `{_part(score['group'])}` row {score['fault']}" for score in chosen if score["fault"]]
+        if chosen:
+            gates.append(cosine_gate(name, [score["cosine"] for score in chosen], faults))
+    return gates
 
-    return [
-        gate("context_identity", [s for s in scores if part_of(s["group"]) == "ctx"]),
-        gate("capture_identity", scores),
-    ]
 
-
-def recorded_gates(parts: Iterable[PackedPart], shards: Mapping[str, dict[str, Any]]) -> list[Gate]:
-    scores = (
+def recorded_gates(parts: Collection[PackedPart], shards: Mapping[str, dict[str, Any]]) -> list[Gate]:
+    """Judges a pack by the scores that its shards recorded when they were captured."""
+    scores = [
         score
         for part in parts
         for file in part.files
         for score in shards[file].get("scores", [])
         if score["group"] == part.group
-    )
-    return identity_gates(list(scores))
+    ]
+    return identity_gates(scores, {part.group for part in parts})
+
+
+def _part(group: str) -> str:
+    return group.partition(":")[0]
 
 
 def spans_gate(store: Store, parts: Iterable[PackedPart]) -> Gate:
@@ -44,21 +51,18 @@ def spans_gate(store: Store, parts: Iterable[PackedPart]) -> Gate:
         for key, place in part.cells():
             count += 1
             if stored[place.file][place.row] != key_number(key):
-                faults.append(f"row {place.row} of {place.file} is not the `{part_of(part.group)}` read of its cell")
+                faults.append(f"row {place.row} of {place.file} is not the `{_part(part.group)}` read of its cell")
     return require("spans", faults, f"{count:,} rows have their cell's tokens and span bounds")
 
 
 def stored_row(store: Store, group: str, place: Place, expected: np.ndarray) -> np.ndarray:
-    """(layers, hidden). Only a layer that is unlike `expected` is read whole, to rule out corruption."""
-    with ThreadPoolExecutor(8) as pool:
-        row = np.stack(
-            list(
-                pool.map(
-                    lambda i: store.unverified_row(place.file, f"{group}/{i}", place.row),
-                    range(len(expected)),
-                )
-            )
-        )
+    """Returns (layers, hidden). Only a layer that is unlike `expected` is read whole, to rule out corruption."""
+
+    def one_layer(layer: int) -> np.ndarray:
+        return store.unverified_row(place.file, f"{group}/{layer}", place.row)
+
+    with ThreadPoolExecutor(8) as pool:  # in a bucket, each is a round trip
+        row = np.stack(list(pool.map(one_layer, range(len(expected)))))
     with np.errstate(all="ignore"):
         unlike = ~((cosines(row, expected) >= WARNS_UNDER) & (distances(row, expected) < FAR))
     for layer in np.flatnonzero(unlike):
@@ -72,7 +76,7 @@ def round_gate(
     shards: Mapping[str, dict[str, Any]],
     parent: Iterable[PackedPart],
 ) -> Gate:
-    """Last tokens from the plain forwards that audited these rows, against the root round's stored ones."""
+    """Compares the last tokens of the plain forwards that audited these rows with the root round's stored ones."""
     known = {key: (part.group, place) for part in parent for key, place in part.cells()}
     scores, faults = [], []
     for file in sorted({file for part in parts for file in part.files}):

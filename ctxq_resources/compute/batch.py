@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import requests
@@ -15,10 +15,11 @@ from google.cloud import batch_v1
 
 from ctxq_resources.compute.job_spec import code_archive, job_spec
 from ctxq_resources.compute.ledger import START_UP_HOURS, allowance, open_jobs
+from ctxq_resources.compute.reports import WorkerReport
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.compute.task import Task
 from ctxq_resources.errors import CtxqError
-from ctxq_resources.gates import Gate, GateFailed
+from ctxq_resources.gates import GateFailed
 from ctxq_resources.progress import Update, announce
 from ctxq_resources.store.files import Store
 
@@ -47,13 +48,14 @@ def batch_client() -> batch_v1.BatchServiceClient:
 
 
 class Batch:
+    rented = True
+
     def __init__(self, store: Store, settings: GceSettings, poll_seconds: float) -> None:
-        self.store, self.settings, self.poll_seconds, self.client = (
-            store,
-            settings,
-            poll_seconds,
-            batch_client(),
-        )
+        self.store, self.settings, self.poll_seconds = store, settings, poll_seconds
+
+    @cached_property
+    def client(self) -> batch_v1.BatchServiceClient:
+        return batch_client()
 
     def reattach(self) -> None:
         """A job that ended unwatched is only settled: how it ended says nothing of the work now wanted."""
@@ -72,7 +74,8 @@ class Batch:
             f"projects/{self.settings.project}/locations/{self.settings.region}",
         )
         code = self.store.put_bytes(code_archive(), "zip")
-        record = {"name": f"{parent}/jobs/{job}", "task": asdict(task), "shares": shares, "hours": hours}
+        record = {"name": f"{parent}/jobs/{job}", "shares": shares, "hours": hours}
+        record |= {"entry_point": task.entry_point, "task": task.model_dump(mode="json")}
         record |= {"open": True, "created": time.time(), "started": None, "accepted": False, "booted": False}
         # Recorded first: a job that exists is then always one that the cap counts and a restart finds.
         self.store.put_record(f"jobs/{job}", record)
@@ -129,13 +132,13 @@ class Batch:
             raise CtxqError(f"job {job} was deleted before it ended. Finished shards are kept.")
 
     def _relay(self, job: str, state: str) -> None:
-        reports = self.store.records(f"reports/{job}")
+        reports = {name: WorkerReport(**body) for name, body in self.store.records(f"reports/{job}").items()}
         for name, report in reports.items():
-            if report.get("gates"):
-                raise GateFailed([Gate(**gate) for gate in report["gates"]])
-            if "error" in report:
-                raise CtxqError(f"worker {name.rpartition('/')[2]} of job {job} failed: {report['error']}")
-        updates = [Update(**report["update"]) for report in reports.values()]
+            if report.gates:
+                raise GateFailed(report.gates, by_owner=report.gates_by_owner)
+            if report.error:
+                raise CtxqError(f"worker {name.rpartition('/')[2]} of job {job} failed: {report.error}")
+        updates = [report.update for report in reports.values() if report.update]
         slowest = max(updates, key=lambda update: update.seconds_left or 0, default=Update(state.lower(), 0, 1, None))
         announce(Update(f"{job}: {slowest.label}", slowest.done, slowest.total, slowest.seconds_left))
 

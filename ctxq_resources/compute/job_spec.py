@@ -11,7 +11,7 @@ from ctxq_resources.compute.settings import GceSettings
 
 MACHINE, CPU_MILLI, MEMORY_MIB = "a2-ultragpu-1g", 11_000, 150_000
 PREEMPTION_CODES = (50001, 50002, 50003, 50004, 50006)  # 50005 is the time limit
-SAME_VERSIONS = ("transformers", "accelerate", "scipy", "google-cloud-storage")  # torch is the image's
+SAME_VERSIONS = ("transformers", "accelerate", "scipy", "pydantic", "google-cloud-storage")  # torch is the image's
 
 
 def code_archive() -> bytes:

@@ -1,7 +1,9 @@
 """Where a store's bytes live. A write is whole or absent."""
 
+import errno
 import os
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -33,9 +35,11 @@ def write_atomically(path: Path, data: bytes, scratch: Path | None = None) -> No
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink(missing_ok=True)
+        remedy = "make room" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "make it writable"
         raise StoreError(
-            f"cannot write {path}: {error.strerror}. Finished work is kept; make room, then run again"
+            f"cannot write {path}: {error.strerror}. Finished work is kept; {remedy}, then run again"
         ) from error
 
 

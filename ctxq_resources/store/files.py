@@ -5,7 +5,7 @@ then be read and verified alone.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -13,30 +13,56 @@ import numpy as np
 import safetensors.numpy
 
 from ctxq_resources.errors import StoreError
-from ctxq_resources.store.backends import Backend
+from ctxq_resources.store.backends import Backend, Overlay
 from ctxq_resources.store.hashing import canonical, digest, digest_bytes
 
-FORMAT = 1
-RECORD_FOLDERS = ("revisions", "recipes", "latest", "shards", "pins", "studies", "models", "probes", "jobs")
+FORMAT = 2
+RECORD_FOLDERS = ("revisions", "recipes", "attempts", "shards", "pins", "studies", "models", "jobs")
 DTYPES = {"F32": np.float32, "F64": np.float64, "I32": np.int32, "I64": np.int64, "BOOL": np.bool_}
 LONGEST_HEADER = 10**8
 
 
 class Store:
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        self.backend = self.lasting_backend = backend
+        self.before_writing: Callable[[], None] | None = None
         self._headers: dict[str, tuple[int, dict[str, Any], dict[str, str]]] = {}
-        self._format = self.record("format")
-        if self._format and self._format["format"] > FORMAT:
+        self._read_format()
+
+    def _read_format(self) -> None:
+        self.format: int | None = (self.record("format") or {}).get("format")
+        if self.format and self.format > FORMAT:
             raise StoreError(
-                f"{backend.address} has store format {self._format['format']}, and this ctxq reads up to "
-                f"{FORMAT}. Upgrade ctxq"
+                f"{self.backend.address} has store format {self.format}, and this ctxq reads up to {FORMAT}. "
+                "Upgrade ctxq"
             )
 
+    @property
+    def outdated(self) -> bool:
+        return self.format is not None and self.format < FORMAT
+
+    def mark_format(self) -> None:
+        """Records that the store is in the present format."""
+        self.format = FORMAT
+        self.put_record("format", {"format": FORMAT})
+
+    def keep_changes_in_memory(self) -> None:
+        self.backend = Overlay(self.lasting_backend)
+
+    @property
+    def keeps_changes_in_memory(self) -> bool:
+        return self.backend is not self.lasting_backend
+
+    def discard_changes_in_memory(self) -> None:
+        if self.keeps_changes_in_memory:
+            self.backend = self.lasting_backend
+            self._read_format()
+
     def _write(self, path: str, data: bytes) -> None:
-        if not self._format:
-            self._format = {"format": FORMAT}
-            self.put_record("format", self._format)
+        if self.before_writing:
+            self.before_writing()
+        if self.format is None:
+            self.mark_format()
         self.backend.write(path, data)
 
     def _read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
@@ -47,7 +73,10 @@ class Store:
 
     def corrupt(self, path: str) -> NoReturn:
         """Sets the file aside, so that whatever needs it counts as missing and is rebuilt."""
-        self.backend.write(f"quarantine/{path}", self._read(path))
+        try:
+            self.backend.write(f"quarantine/{path}", self._read(path))
+        except StoreError as error:
+            raise StoreError(f"{self.backend.address}/{path} is corrupt, and cannot be set aside: {error}") from None
         self.backend.delete(path)
         self._headers.pop(path.removeprefix("blobs/"), None)
         raise StoreError(
@@ -58,7 +87,7 @@ class Store:
         self._write(f"{name}.json", json.dumps({"checksum": digest(body), "body": body}).encode())
 
     def record(self, name: str) -> Any:
-        """None if there is none."""
+        """Returns a record's body, or None if there is no such record."""
         try:
             wrapped = json.loads(self.backend.read(f"{name}.json"))
             if wrapped["checksum"] == digest(wrapped["body"]):
@@ -116,7 +145,7 @@ class Store:
         return self._headers[name]
 
     def tensor(self, name: str, key: str) -> np.ndarray:
-        """Read-only."""
+        """Returns one verified tensor of a file, as a read-only array."""
         offset, entries, checksums = self._header(name)
         start, stop = entries[key]["data_offsets"]
         data = self._read(f"blobs/{name}", offset + start, offset + stop) if stop > start else b""
@@ -131,7 +160,7 @@ class Store:
         return {key: self.tensor(name, key) for key in self.tensor_names(name)}
 
     def unverified_row(self, name: str, key: str, row: int) -> np.ndarray:
-        """One row of a float32 matrix, for a gate: corruption can fail it, but never reach a result."""
+        """Returns one row of a float32 matrix, for a gate: corruption can fail it, but never reach a result."""
         offset, entries, _ = self._header(name)
         size = 4 * entries[key]["shape"][1]
         start = offset + entries[key]["data_offsets"][0] + row * size

@@ -5,8 +5,9 @@ import signal
 import sys
 from pathlib import Path
 
+from ctxq_assets.assets.views import skill_tables
 from ctxq_assets.cli import main
-from ctxq_assets.report import page, tables
+from ctxq_assets.report import page
 from ctxq_assets.tasks import model_task, readout_task
 
 log, fatal = Path(sys.argv.pop(1)), sys.argv.pop(1)
@@ -20,7 +21,7 @@ def logged(module, name):
     def call(*arguments, **options):
         with log.open("a") as file:
             print(name, file=file)
-        if name == fatal and log.read_text().split().count(name) == (1 if module in (page, tables) else 2):
+        if name == fatal and log.read_text().split().count(name) == (1 if module in (page, skill_tables) else 2):
             os.kill(os.getpid(), signal.SIGKILL)
         return real(*arguments, **options)
 
@@ -30,7 +31,7 @@ def logged(module, name):
 for module, names in {
     model_task: "generate capture",
     readout_task: "_fit_layer _draw_layer",
-    tables: "get_table",
+    skill_tables: "_shown",
     page: "findings",
 }.items():
     for name in names.split():

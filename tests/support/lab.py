@@ -7,15 +7,16 @@ import sys
 import pandas as pd
 import yaml
 
-from ctxq_assets.pipeline.build import build
-from ctxq_assets.pipeline.plan import Plan
-from ctxq_assets.pipeline.project import Project
-from ctxq_assets.pipeline.step import RunOptions
-from ctxq_assets.pipeline.wiring import ASSETS, Node
+from ctxq_assets.assets.inputs.stored import grid_of, prompts_node
+from ctxq_assets.catalogue import open_project
+from ctxq_assets.lineage.build import build
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.plan import Plan
+from ctxq_assets.lineage.recording import record_results
+from ctxq_assets.lineage.run import Run
+from ctxq_assets.lineage.step import Step
 from ctxq_assets.results import Results
 from ctxq_resources.compute.resource import ComputeResource
-
-OPTIONS = RunOptions(ComputeResource(poll_seconds=0.2))
 
 
 def exchange(question, answer):
@@ -77,7 +78,7 @@ class Lab:
 
     @property
     def project(self):
-        return Project.open(str(self.path), self.home)
+        return open_project(str(self.path), self.home)
 
     @property
     def results(self):
@@ -90,14 +91,21 @@ class Lab:
         plan = Plan(self.project)
         return {str(node): plan.state(node).status for node in plan.nodes}
 
-    def build(self, until="contrasts"):
-        """As `ctxq run` does, less Dagster and the report. Returns what had to be built."""
+    def grid(self, genre="chat"):
+        return grid_of(Step(Plan(self.project), prompts_node(genre)))
+
+    def build(self, until=None):
+        """Does as `ctxq run` does, less Dagster and the report, up to an asset. Returns what had to be built."""
         project, built = self.project, []
-        for node in Plan(project).nodes:
-            if ASSETS.index(node.asset) <= ASSETS.index(until) and not Plan(project).state(node).manifest:
-                build(project, node, OPTIONS)
-                built.append(str(node))
-        project.remember()
+        assets = list(project.assets)
+        wanted = assets[: assets.index(until) + 1] if until else assets
+        run = Run(ComputeResource(poll_seconds=0.2), [node for node in Plan(project).nodes if node.asset in wanted])
+        with project.lock():
+            for node in run.scope:
+                if not Plan(project).state(node).manifest:
+                    build(project, node, run)
+                    built.append(str(node))
+            record_results(Plan(project))
         return built
 
     def command(self, *arguments, python=()):

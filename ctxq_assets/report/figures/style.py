@@ -52,7 +52,7 @@ class Plot:
         for column in wording.keys() & rows.columns:
             rows[column] = rows[column].map(lambda name, known=wording[column]: known.get(name, name))
         if "round" in rows:
-            rows["round"] = rows["round"].map(labels.round_label)
+            rows["round"] = rows["round"].map(tables.round_label)
         if "name" in rows:
             rows["name"] = rows["name"].map(lambda name: labels.contrast_words(name)[0])
         if "skill" in rows:
@@ -63,7 +63,7 @@ class Plot:
     def order(self, column: str) -> list[str]:
         preferred = {
             "arm": list(labels.ARMS.values()),
-            "round": [labels.round_label(name) for name in self.tables.rounds],
+            "round": [self.tables.round_label(name) for name in self.tables.rounds],
             "genre": self.tables.genres,
             "regime": list(labels.REGIMES.values()),
         }.get(column, [])

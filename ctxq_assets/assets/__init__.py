@@ -1,0 +1,29 @@
+"""The assets, each in a module or a small package of its own. To add one, write its module and list it here."""
+
+from ctxq_assets.assets import (
+    battery,
+    completions,
+    contrasts,
+    feature_packs,
+    fits,
+    nulls,
+    prompts,
+    queries,
+    target_packs,
+)
+from ctxq_assets.lineage.asset import Asset
+
+# Each comes after those that it reads.
+ASSETS: list[Asset] = [
+    battery.Battery(),
+    queries.Queries(),
+    prompts.Prompts(),
+    completions.Completions(),
+    target_packs.TargetPacks(),
+    feature_packs.LastTokenPacks(),
+    feature_packs.PooledPacks(),
+    feature_packs.MixedPacks(),
+    fits.RidgeFits(),
+    nulls.Nulls(),
+    contrasts.Contrasts(),
+]

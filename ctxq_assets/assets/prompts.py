@@ -1,0 +1,75 @@
+"""The prompts: every context with every query, as the token spans C, Q and H."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ctxq_assets.assets.inputs.reading import InputAsset
+from ctxq_assets.assets.inputs.stored import BATTERY, PromptFacts, contexts_of, grid_of, prompts_node, queries_node
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.rows import NOTES, Batches, columns
+from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.rounds import Round
+from ctxq_assets.study.schema import Study
+from ctxq_resources.store.files import Store
+from ctxq_resources.store.hashing import digest
+from ctxq_resources.store.revisions import Manifest, Output
+
+if TYPE_CHECKING:
+    from ctxq_assets.inputs.prepare import Prepared
+
+
+class Prompts(InputAsset):
+    name = "prompts"
+    description = "Every context with every query, as the token spans C, Q and H."
+    stage = "prompts"
+    gates = {"spans": "C, Q and H make up the chat template's own tokens."}
+    tables = {"contexts": columns("round context_id family system:text messages:text tokens:int"), "notes": NOTES}
+
+    def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
+        return [BATTERY, queries_node(node.genre)]
+
+    def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
+        outputs = {}
+        for genre, (grid, gate, imports) in prepared.prompts.items():
+            files = {
+                "grid": store.put_json(asdict(grid)),
+                "imports": store.put_json(asdict(imports)),
+                # None marks a cell whose target is imported without its answer: it is not to be generated.
+                "answers": store.put_json(dict.fromkeys(imports.targets) | imports.answers),
+            }
+            facts = PromptFacts(
+                model=digest(asdict(grid.model)),
+                layers=grid.model.layers,
+                window=grid.model.window,
+                cells=len(grid.contexts) * len(grid.queries),
+                families=len(set(grid.families)),
+                longest=grid.longest(),
+            )
+            outputs[prompts_node(genre)] = Output(files, facts.model_dump(mode="json"), [gate])
+        return outputs
+
+    def rows(self, step: Step, manifest: Manifest) -> Batches:
+        grid = grid_of(step)
+        tokens = {context: len(line.prefix) for context, line in zip(grid.contexts, grid.lines)}
+        contexts = [
+            {
+                "context_id": context.id,
+                "family": context.family,
+                "system": context.system,
+                "messages": json.dumps(context.messages),
+                "tokens": tokens.get(context.id),
+            }
+            for context in contexts_of(step)
+        ]
+        yield "contexts", contexts
+
+        notes = [f"The context `{name}` is left out: {why}." for name, why in grid.dropped_contexts.items()]
+        notes += [
+            f"The presentation `{part}` is left out, with its arms: {why}." for part, why in grid.left_out.items()
+        ]
+        if step.study.lacks_last_layer:
+            notes.append("The last layer is left out: the imported targets hold it only after the final norm.")
+        yield "notes", [{"note": note} for note in notes]
+
+    pinned_rows = rows

@@ -1,0 +1,84 @@
+"""The target packs: each cell's mean answer activation, captured or imported."""
+
+from ctxq_assets.assets.completions import completions_node, settled_answers
+from ctxq_assets.assets.inputs.stored import grid_of, imports_of, prompts_node
+from ctxq_assets.assets.target_packs import regeneration
+from ctxq_assets.assets.target_packs.importing import import_targets, vouching_reads
+from ctxq_assets.assets.work.model import CaptureAsset, blank_order, complete
+from ctxq_assets.assets.work.packing import ROW_GATES, keys_of, pack, pack_files
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.rows import Batches, columns
+from ctxq_assets.lineage.run import Run
+from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.rounds import Round
+from ctxq_assets.study.schema import Study
+from ctxq_assets.study.specs import Spec
+from ctxq_assets.tasks.grid import TARGET
+from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_assets.tasks.row_gates import recorded_gates, spans_gate
+from ctxq_resources.model.reads import Read
+from ctxq_resources.store.revisions import Manifest, Output
+from ctxq_resources.store.shards import places
+
+
+class TargetChecks(Spec):
+    """These settings choose the cells that the gates try. They decide no target."""
+
+    regeneration: int
+    seed: int
+
+
+class TargetPacks(CaptureAsset):
+    name = "target_packs"
+    description = "Each cell's mean answer activation, at every layer."
+    gates = ROW_GATES | {
+        "import_identity": "Imported targets equal a teacher-forced pass.",
+        "regeneration": "Cells generated and captured again give the same targets. It only warns.",
+    }
+    tables = {"regeneration": columns("round genre context_id query_id same_answer:bool layer cosine")}
+
+    def nodes(self, study: Study, round_: Round) -> list[Node]:
+        return super().nodes(study, round_) if round_.generator == round_.name else []
+
+    def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
+        return [prompts_node(node.genre), completions_node(round_, node.genre)]
+
+    def settings(self, node: Node, study: Study, round_: Round) -> TargetChecks:
+        return TargetChecks(regeneration=study.regeneration, seed=study.seed)
+
+    def order(self, step: Step) -> ModelOrder:
+        work = {
+            "generation": step.round.generation,
+            "settled": settled_answers(step),
+            "targets": True,
+            "imported": sorted(imports_of(step).targets.keys() - vouching_reads(step).keys()),
+        }
+        order = blank_order(step).model_copy(update=work)
+        return order.model_copy(update={"again": regeneration.sample(step, order)})
+
+    def reads_for_gates(self, step: Step) -> set[Read]:
+        return set(vouching_reads(step).values())
+
+    def build(self, step: Step, run: Run) -> Output:
+        order, grid, store = complete(self, step, run), grid_of(step), step.store
+        answers = store.get_json(step.load(completions_node(step.round, step.node.genre)).files["answers"])
+        shelf = order.row_shelf(store, grid.model)
+        shards = shelf.by_file()
+        imported = import_targets(step, places(shards))
+        shards |= imported.shards
+        keys = [
+            [imported.keys.get(prompt.key, captured) for prompt, captured in zip(prompts, line)]
+            for prompts, line in zip(grid.prompts, keys_of(grid.target_reads(answers)))
+        ]
+        targets = pack(TARGET, keys, places(shards))
+        again_gate, again_files = regeneration.check(step, order, answers, targets)
+        gates = [spans_gate(store, [targets]), *recorded_gates([targets], shards), *imported.gates, again_gate]
+        files = pack_files(shelf, {TARGET: targets}, gates) | again_files
+        return Output(files, {"cells": int(targets.valid.sum())}, gates)
+
+    def rows(self, step: Step, manifest: Manifest) -> Batches:
+        yield "regeneration", regeneration.rows(step.store, manifest)
+
+
+def targets_node(round_: Round, genre: str) -> Node:
+    return Node(TargetPacks.name, round_.generator, genre)

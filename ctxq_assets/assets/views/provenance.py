@@ -1,0 +1,95 @@
+"""The tables that say where results came from, and what is absent."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from ctxq_assets.assets.inputs.stored import BATTERY, battery_facts, grid_of, prompts_node
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.rows import NOTES, Batches, columns
+from ctxq_assets.lineage.setups import Setup
+from ctxq_assets.lineage.states import LastResults
+from ctxq_assets.lineage.step import Step
+from ctxq_resources.store.hashing import digest
+
+NODE = "asset:text partition:text"
+TABLES = {
+    "gates": columns(f"{NODE} round genre gate:text status:text detail:text"),
+    "gate_scores": columns(f"{NODE} round genre gate:text cosine"),
+    "lineage": columns(f"{NODE} revision:text input_asset:text input_partition:text input_revision:text pinned:bool"),
+    "partitions": columns(f"{NODE} round genre status:text reason:text revision:text pinned_by:text"),
+    "notes": NOTES,
+    "settings": columns("key:text value_text:text"),
+}
+
+
+def rows(results: LastResults) -> Batches:
+    partitions, gates, scores, lineage = [], [], [], []
+    for node in results.nodes:
+        state, setup = results.state(node), results.setups[node.round]
+        revision = state.manifest.revision if state.manifest else None
+        named = {"asset": node.asset, "partition": node.partition}
+        located = named | {"round": node.round if node.genre else None, "genre": node.genre or None}
+        found = {"status": state.status, "reason": state.reason, "revision": revision, "pinned_by": setup.pinned_by}
+        partitions.append(located | found)
+        for gate in state.gates:
+            if gate.status != "skipped":
+                gates.append(located | {"gate": gate.name, "status": gate.status, "detail": gate.detail})
+                scores += [located | {"gate": gate.name, "cosine": score} for score in gate.scores]
+        for name, read in state.manifest.recipe.inputs.items() if state.manifest else []:
+            source = Node.named(name)
+            edge = {"input_asset": source.asset, "input_partition": source.partition, "input_revision": read}
+            lineage.append(named | edge | {"revision": revision, "pinned": name in setup.frozen})
+    yield "partitions", partitions
+    yield "gates", gates
+    yield "gate_scores", scores
+    yield "lineage", lineage
+    if results.snapshot.out_of_date:
+        yield "notes", [{"note": out_of_date_sentence(results)}]
+    yield "settings", [{"key": key, "value_text": str(value)} for key, value in _settings(results)]
+
+
+def out_of_date_sentence(results: LastResults) -> str:
+    return f"These results are out of date, since {results.snapshot.out_of_date}. `ctxq run` brings them up to date."
+
+
+def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
+    study, readout = results.study, results.study.readout
+    if results.snapshot.out_of_date:
+        yield "out of date", out_of_date_sentence(results)
+    folder = Path(study.model.name)  # a report gets shared, and a path on this machine should not be
+    yield "model", folder.name if folder.is_absolute() else study.model.name
+    if prompts := next((node for node in map(prompts_node, study.genres) if node in results.current), None):
+        model = grid_of(Step(results, prompts)).model
+        layers, headline = study.layers(model.layers)
+        yield "model revision", model.commit or f"files hashed as {digest(model.hashes)}"
+        yield "dtype", model.dtype
+        yield "generation engine", model.engine
+        yield "template date", model.date
+        yield "layers", ", ".join(map(str, layers))
+        yield "headline layer", headline
+    yield "rank", readout.rank
+    yield "permutations", readout.permutations
+    yield "bootstrap draws", readout.bootstrap
+    yield "seed", study.seed
+    yield "null seed", study.seed if readout.null_seed is None else readout.null_seed
+    for name, setup in results.setups.items():
+        yield f"round {name}", _round_in_words(setup)
+    for manifest in results.current.values():
+        for name, revision in manifest.info.get("sources", {}).items():
+            yield f"source {name}", revision
+    if BATTERY in results.current:
+        yield "default context", battery_facts(Step(results, BATTERY)).default_context or "none"
+    yield "ctxq version", version("ctxq")
+
+
+def _round_in_words(setup: Setup) -> str:
+    round_, summary, words = setup.round, setup.round.summary, []
+    if round_.parent and setup.pinned_by:
+        words.append(f"after {round_.parent.name} (pinned, at rank {setup.study.readout.rank})")
+    elif round_.parent:
+        words.append(f"after {round_.parent.name}")
+    words.append(f"{summary.pool} of the {summary.span} span, skipping {summary.skip}")
+    words.append(f"selection {round_.selection}")
+    words.append(f"answers up to {round_.generation.max_tokens} tokens")
+    return "; ".join(words)

@@ -1,0 +1,1 @@
+"""What several assets share: their heavy work, its cost, and how rows are packed."""

@@ -1,0 +1,133 @@
+"""Have the model do what a partition lacks, and with it whatever else is cheapest to do at the same time."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from ctxq_assets.assets.inputs.limits import check_limits
+from ctxq_assets.assets.inputs.model_files import model_location
+from ctxq_assets.assets.inputs.stored import grid_of, prompt_facts, prompts_node, prompts_of
+from ctxq_assets.assets.work.cost import Cost, check_disk, model_cost
+from ctxq_assets.lineage.asset import Asset
+from ctxq_assets.lineage.build import share_job
+from ctxq_assets.lineage.run import Run
+from ctxq_assets.lineage.step import Step
+from ctxq_assets.tasks.backlog import Backlog
+from ctxq_assets.tasks.entry_points import ModelTask
+from ctxq_assets.tasks.model_order import ModelOrder, ModelVersions
+from ctxq_resources.compute.protocol import Compute, Local
+from ctxq_resources.errors import CtxqError
+from ctxq_resources.model.reads import Read
+from ctxq_resources.model.shipping import ship_model
+
+CELLS_WORTH_A_VM = 64
+
+
+class ModelAsset(Asset):
+    group = "model"
+    uses_gpu = True
+    rides_along = False  # whether any capture of its prompts takes its reads too, since they cost nothing more
+
+    @abstractmethod
+    def order(self, step: Step) -> ModelOrder:
+        """Says what the model is to do for a partition. It needs only the partition's prompts to be current."""
+
+    def reads_for_gates(self, step: Step) -> set[Read]:
+        """Returns the order's reads that serve a gate and no result."""
+        return set()
+
+
+class CaptureAsset(ModelAsset):
+    """One pass over a prompt and its answer gives the target and every round's features."""
+
+    version = 1  # the packs share their shards, and so their version
+    stage = "packs"
+
+
+def blank_order(step: Step) -> ModelOrder:
+    """Returns an order for this partition that asks for nothing yet."""
+    versions = ModelVersions(generation=step.project.assets["completions"].version, capture=CaptureAsset.version)
+    return ModelOrder(owner=str(step.node), versions=versions, grid=prompts_of(step).files["grid"])
+
+
+def order_of(step: Step) -> ModelOrder:
+    assert isinstance(step.asset, ModelAsset)
+    return step.asset.order(step)
+
+
+def complete(asset: ModelAsset, step: Step, run: Run) -> ModelOrder:
+    """Returns the partition's order, once the store holds all of it."""
+    check_limits(step)
+    compute = run.machines.compute(step.store, step.project.study.gce)
+    compute.reattach()
+    order = asset.order(step)
+    own = Backlog(step.store, [order])
+    uncaptured = own.uncaptured()
+    lacks_results = bool(own.unanswered() or set(uncaptured) - asset.reads_for_gates(step))
+    lacks_gates = bool(uncaptured or own.untried_masks())
+    if compute.rented and not lacks_results:
+        if lacks_gates:  # a gate alone never rents a GPU
+            _run_task(step, [order.model_copy(update={"again": []})], Local(step.store))
+    elif lacks_results or lacks_gates or own.unanswered(again=True) or own.uncaptured(again=True):
+
+        def job(steps: Sequence[Step]) -> None:
+            _run_task(step, [order, *map(order_of, steps[1:])], compute)
+
+        share_job(step, _companions(step, run, compute.rented), job, compute.rented)
+    if own.unanswered() or own.uncaptured():
+        raise CtxqError(f"the model's task ended without finishing {step.node}. Run again to resume it")
+    return order
+
+
+def cost_of(steps: Sequence[Step]) -> Cost:
+    """Prices the work that these steps lack. A pinned round may have another model than the rest."""
+    by_model: dict[str, list[ModelOrder]] = {}
+    for step in steps:
+        by_model.setdefault(prompt_facts(step).model, []).append(order_of(step))
+    return sum((model_cost(Backlog(steps[0].store, orders)) for orders in by_model.values()), Cost())
+
+
+def _run_task(step: Step, orders: list[ModelOrder], compute: Compute) -> None:
+    project, grid = step.project, grid_of(step)
+    cost = model_cost(Backlog(step.store, orders))
+    check_disk(project, cost)
+    location = model_location(project, grid.model)
+    shipped = compute.rented and bool(grid.model.hashes)
+    if shipped:
+        ship_model(step.store, grid.model, Path(location))
+    task = ModelTask(
+        orders=orders,
+        location=None if shipped else location,
+        device_map=project.study.model.device_map,
+        most_shares=max(1, min(len(grid.contexts), cost.captured_cells // CELLS_WORTH_A_VM)),
+        gpu_hours=cost.gpu_hours,
+    )
+    compute.run(task)
+
+
+def _companions(step: Step, run: Run, rented: bool) -> list[Step]:
+    """Lists the other steps whose work this one's job takes on."""
+    model = prompt_facts(step).model
+    candidates = [
+        other
+        for other in step.others()
+        if isinstance(other.asset, ModelAsset)
+        and run.may_try(other.state)
+        and other.find(prompts_node(other.node.genre))
+        and prompt_facts(other).model == model
+    ]
+    asked_for = [other for other in candidates if other.node in run.scope]
+    if rented or (grid_of(step).model.engine == "vllm" and not isinstance(step.asset, CaptureAsset)):
+        chosen = asked_for  # a VM, or vLLM, is slow to start
+    elif isinstance(step.asset, CaptureAsset):
+        chosen = [other for other in asked_for if prompts_of(other) == prompts_of(step)]  # a prompt is passed once
+    else:
+        chosen = []
+    captured = {prompts_of(one).revision for one in (step, *chosen) if isinstance(one.asset, CaptureAsset)}
+    for other in candidates:
+        rides_along = isinstance(other.asset, ModelAsset) and other.asset.rides_along
+        if rides_along and prompts_of(other).revision in captured and other not in chosen:
+            chosen.append(other)
+    for other in chosen:
+        check_limits(other)
+    return chosen

@@ -1,0 +1,62 @@
+"""A round's setup is the study as that round sees it: through its own pin, or its nearest pinned ancestor's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ctxq_assets.lineage.records import Pin
+from ctxq_assets.study.rounds import Round, resolve_rounds
+from ctxq_assets.study.schema import Study
+from ctxq_resources.errors import InputError
+
+# These say where and when work runs, and decide no result.
+UNPINNED_SETTINGS = {"gce", "store", "schedule"}
+# These are written out in full, so that a later release's defaults cannot move a pin.
+SPELT_OUT_SETTINGS = {"generation", "readout", "seed", "regeneration"}
+
+
+@dataclass(frozen=True)
+class Setup:
+    study: Study
+    round: Round
+    pinned_by: str | None = None  # the round that holds the pin
+    frozen_rounds: tuple[str, ...] = ()  # that round's ancestors
+    frozen: Mapping[str, str] = field(default_factory=dict)  # their revisions, by node
+
+    def study_to_pin(self) -> Study:
+        """Returns the settings that a pin of this round freezes."""
+        kept = self.study.model_dump(exclude_unset=True, exclude=UNPINNED_SETTINGS)
+        ancestors = [ancestor.name for ancestor in self.round.ancestry[:-1]]
+        kept["rounds"] = {name: spec for name, spec in kept.get("rounds", {}).items() if name in ancestors}
+        return Study(**kept | self.study.model_dump(include=SPELT_OUT_SETTINGS))
+
+
+def resolve_setups(study: Study, pins: Mapping[str, Pin]) -> dict[str, Setup]:
+    """Returns each round's setup, parents before children."""
+    return {name: _setup(study, round_, pins) for name, round_ in resolve_rounds(study).items()}
+
+
+def _setup(live: Study, round_: Round, pins: Mapping[str, Pin]) -> Setup:
+    names = [ancestor.name for ancestor in round_.ancestry]
+    holder = next((name for name in reversed(names) if name in pins), None)
+    if holder is None:
+        return Setup(live, round_)
+    pin = pins[holder]
+    free_rounds = {name: live.rounds[name] for name in names[names.index(holder) :] if name in live.rounds}
+    study = hiding_as(pin.study, live).model_copy(update={"rounds": pin.study.rounds | free_rounds})
+    try:
+        rounds = resolve_rounds(study)
+    except InputError as error:
+        raise InputError(f"`{round_.name}` no longer fits its pin ({error}). See `ctxq pin {holder} --undo`") from None
+    frozen_rounds = tuple(ancestor.name for ancestor in rounds[holder].ancestry[:-1])
+    return Setup(study, rounds[round_.name], holder, frozen_rounds, pin.revisions)
+
+
+def hiding_as(earlier: Study, live: Study) -> Study:
+    """Returns an earlier study that also hides whatever text the live one hides."""
+    genres = dict(earlier.genres)
+    for name, genre in earlier.genres.items():
+        # A genre that has been renamed is still known by where its queries come from.
+        successors = [other for key, other in live.genres.items() if key == name or other.queries == genre.queries]
+        if any(other.hidden for other in successors):
+            genres[name] = genre.model_copy(update={"hide_text": True})
+    return earlier.model_copy(update={"genres": genres})

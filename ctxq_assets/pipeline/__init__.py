@@ -1,1 +1,0 @@
-"""What a study needs, what the store has, and how the gap is closed."""

@@ -1,1 +1,0 @@
-"""One builder for each asset: input revisions in, files and gate results out."""

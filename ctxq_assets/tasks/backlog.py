@@ -1,0 +1,96 @@
+"""How much of some orders the store still lacks. It needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ctxq_assets.tasks.grid import PromptGrid, target_read
+from ctxq_assets.tasks.mask_trial import MaskTrial
+from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_resources.model.identity import ModelIdentity
+from ctxq_resources.model.reads import Prompt, Read
+from ctxq_resources.store.files import Store
+from ctxq_resources.store.shards import Answers, Rows, places
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """Prompts to generate under the same settings."""
+
+    shelf: Answers
+    max_tokens: int
+    prompts: list[Prompt]
+
+
+class Backlog:
+    """It looks at the store anew on each call. All orders are for one model.
+
+    `again` selects the work of the regeneration check, which has shelves of its own.
+    """
+
+    def __init__(self, store: Store, orders: Sequence[ModelOrder]) -> None:
+        self.store, self.orders = store, orders
+
+    @cached_property
+    def grids(self) -> Mapping[str, PromptGrid]:
+        """Returns each order's grid, by its file."""
+        return {file: PromptGrid.of(self.store.get_json(file)) for file in dict.fromkeys(o.grid for o in self.orders)}
+
+    @property
+    def model(self) -> ModelIdentity:
+        return self.grids[self.orders[0].grid].model
+
+    def row_shelf(self, again: bool = False) -> Rows:
+        return self.orders[0].row_shelf(self.store, self.model, again)
+
+    def answers(self, order: ModelOrder, again: bool = False) -> dict[str, list[int]]:
+        """Returns the answers so far, by the key of their prompt."""
+        known = order.answer_shelf(self.store, self.model, again).known()
+        if order.settled and not again:
+            known |= self.store.get_json(order.settled)
+        return known
+
+    def unanswered(self, again: bool = False) -> list[Unanswered]:
+        by_shelf: dict[str, Unanswered] = {}
+        for order in self.orders:
+            keys = order.again if again else self.grids[order.grid].by_key if order.generate else []
+            if not keys or order.generation is None:
+                continue
+            answers, shelf = self.answers(order, again), order.answer_shelf(self.store, self.model, again)
+            work = by_shelf.setdefault(shelf.folder, Unanswered(shelf, order.generation.max_tokens, []))
+            listed = {prompt.key for prompt in work.prompts}
+            work.prompts.extend(self.grids[order.grid].by_key[k] for k in keys if k not in answers and k not in listed)
+        return [work for work in by_shelf.values() if work.prompts]
+
+    def untried_masks(self) -> dict[str, MaskTrial]:
+        """Returns the trials that are still to make, by the owner of the order that needs each."""
+        trials = {order.owner: self.mask_trial(order) for order in self.orders}
+        return {owner: trial for owner, trial in trials.items() if trial and not trial.outcome()}
+
+    def mask_trial(self, order: ModelOrder) -> MaskTrial | None:
+        """Returns the trial that an order needs, if it has a masked read."""
+        grid = self.grids[order.grid]
+        if "qry_iii" in grid.left_out or all(wanted.part != "qry_iii" for wanted in order.parts):
+            return None
+        return MaskTrial(self.store, grid, order.versions.capture)
+
+    def reads_of(self, order: ModelOrder, again: bool = False) -> list[Read]:
+        """Lists all of an order's reads, stored or not, as far as the answers so far allow."""
+        grid, reads = self.grids[order.grid], list[Read | None]()
+        if order.targets:
+            keys = order.again if again else grid.by_key.keys() - set(order.imported)
+            answers = self.answers(order, again) if keys else {}
+            reads += [target_read(grid.by_key[key], answers.get(key)) for key in sorted(keys)]
+        if not again:
+            trial = self.mask_trial(order)
+            outcome = trial.outcome() if trial else None
+            position_free = outcome.position_free if outcome else grid.model.rotary  # a guess, for estimates
+            for wanted in order.parts:
+                if wanted.part not in grid.left_out:
+                    reads += [read for line in grid.reads(wanted, position_free) for read in line]
+        return [read for read in reads if read]
+
+    def uncaptured(self, again: bool = False) -> list[Read]:
+        wanted = {(read.group, read.key): read for order in self.orders for read in self.reads_of(order, again)}
+        stored = places(self.row_shelf(again).by_file()) if wanted else {}
+        return [read for key, read in wanted.items() if key not in stored]

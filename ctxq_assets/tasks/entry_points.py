@@ -1,0 +1,30 @@
+"""The tasks, as they are sent to a machine. Each imports torch only when it runs."""
+
+from ctxq_assets.tasks.backlog import Backlog
+from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_assets.tasks.readout_order import ReadoutOrder
+from ctxq_resources.compute.task import Share, Task
+from ctxq_resources.model.shipping import unpacked_model
+from ctxq_resources.store.files import Store
+
+
+class ModelTask(Task):
+    orders: list[ModelOrder]
+    location: str | None  # with none, the model's files come from the store
+    device_map: str | None = None
+
+    def work(self, store: Store, share: Share) -> None:
+        from ctxq_assets.tasks.model_task import ModelWorker
+
+        backlog = Backlog(store, self.orders)
+        location = self.location or unpacked_model(store, backlog.model)
+        ModelWorker(backlog, share, location, self.device_map).run()
+
+
+class ReadoutTask(Task):
+    orders: list[ReadoutOrder]
+
+    def work(self, store: Store, share: Share) -> None:
+        from ctxq_assets.tasks.readout_task import read_out
+
+        read_out(store, share, self.orders)

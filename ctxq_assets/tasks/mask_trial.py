@@ -1,0 +1,35 @@
+"""The mask's trial on a grid, whose outcome decides whether `qry_iii` has a row a query or a row a cell.
+
+It is kept by the model and the very prompts that were tried, so it follows from a feature pack's recipe alone.
+"""
+
+from pydantic import BaseModel
+
+from ctxq_assets.tasks.grid import PromptGrid
+from ctxq_resources.gates import Gate
+from ctxq_resources.model.reads import Prompt
+from ctxq_resources.store.files import Store
+from ctxq_resources.store.hashing import digest
+from ctxq_resources.store.shards import Shelf
+
+
+class MaskOutcome(BaseModel):
+    position_free: bool  # whether a masked query reads as it would with nothing before it
+    gate: Gate
+
+
+class MaskTrial:
+    def __init__(self, store: Store, grid: PromptGrid, version: int) -> None:
+        by_length = sorted((line[0] for line in grid.prompts), key=lambda prompt: (len(prompt.prefix), prompt.prefix))
+        self.grid = grid
+        self.prompts: list[Prompt] = [by_length[0], by_length[-1]]
+        self._shelf = Shelf(store, "probes", version, grid.model.numerics)
+        self._name = digest([prompt.key for prompt in self.prompts])
+
+    def outcome(self) -> MaskOutcome | None:
+        """Returns what the trial found, if it has been passed."""
+        record = self._shelf.get(self._name)
+        return MaskOutcome(**record) if record else None
+
+    def keep(self, outcome: MaskOutcome) -> None:
+        self._shelf.put(self._name, {}, **outcome.model_dump(mode="json"))
