@@ -1,94 +1,117 @@
-"""Existing work: completions from a file, and the index of a store of per-token answer activations."""
+"""Existing work: match imported completions, and the index of a store of activations, to a genre's prompts."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ctxq_assets.inputs.encoding import Encoder
+from ctxq_assets.inputs.imported_answers import Cell, completion_rows, read_answer, read_token_ids
+from ctxq_assets.inputs.problems import RowError, RowProblems, collecting
 from ctxq_assets.inputs.sources import Reader, local_path
 from ctxq_assets.inputs.tables import Row, read_table
 from ctxq_assets.inputs.token_store import token_count
-from ctxq_assets.study.sources import Genre
+from ctxq_assets.study.sources import Genre, TargetImport
 from ctxq_assets.tasks.grid import Imports, PromptGrid
 from ctxq_resources.errors import InputError
 
-INDEX_FILES = ("index.jsonl", "index.csv", "index.tsv", "index.json", "index.parquet")
+INDEX_FILES = ("index.jsonl", "index.csv", "index.tsv", "index.json", "index.parquet", "index.xlsx")
 
 
 def read_imports(
     reader: Reader,
     genre: Genre,
     grid: PromptGrid,
-    query_ids: Collection[str],
+    query_ids: Collection[str] | None,
     encoder: Encoder,
     problems: list[str],
 ) -> Imports:
-    """`query_ids` are all in the genre's source, whether or not its sample drew them."""
-    imports = Imports({}, {})
+    """Return a genre's imported work, and add a line to `problems` for each cause of a fault in it.
 
-    def cells(rows: list[Row]) -> Iterator[tuple[Row, str]]:
-        contexts, queries = ({name: i for i, name in enumerate(names)} for names in (grid.contexts, grid.queries))
-        seen: dict[tuple[str, str], Row] = {}
-        for row in rows:
-            context, query = cell = row.text("context_id"), row.text("query_id")
-            if context not in contexts and context not in grid.dropped_contexts:
-                problems.append(f"{row.where}: the battery has no context `{context}`")
-            elif query not in query_ids:
-                problems.append(f"{row.where}: the genre has no query `{query}`")
-            elif seen.setdefault(cell, row) is not row:
-                problems.append(f"{row.where}: this cell is also at {seen[cell].where}")
-            elif context in contexts and query in queries:
-                yield row, grid.prompt(contexts[context], queries[query]).key
-
-    for row, key in cells(reader.rows(genre.completions, "context_id") if genre.completions else []):
-        try:
-            if (tokens := _token_ids(row, grid)) is None:
-                text = row.values.get("text")  # as it stands: outer spaces are tokens of the answer
-                if not isinstance(text, str):
-                    raise InputError(f"{row.where}: a completion needs `token_ids` or `text`")
-                tokens = encoder.encode([text])[0][0]
-            imports.answers[key] = _without_stop(tokens, grid)
-        except InputError as error:
-            problems += error.problems
+    `query_ids` are all those in the genre's source, whether or not its sample drew them. None says that the study's
+    ids are not all known, since rows of its files were refused; an unknown id is then no fault of the import.
+    """
+    matcher, earlier_problems = _Matcher(grid, query_ids), len(problems)
+    if genre.completions:
+        with collecting(problems):
+            for row in completion_rows(reader, genre.completions):
+                with matcher.faults.collecting():
+                    if key := matcher.key_of(row):
+                        tokens = read_answer(row, grid.model, lambda text: encoder.encode([text])[0][0])
+                        matcher.add_answer(row, key, tokens)
     if genre.targets:
         folder = local_path(reader.base, genre.targets.folder)
         index = next((folder / name for name in INDEX_FILES if (folder / name).exists()), folder / INDEX_FILES[0])
-        for row, key in cells(list(read_table(index, "file"))):
-            try:
-                _add_target(imports, row, key, folder, genre.targets.layers, grid)
-            except InputError as error:
-                problems += error.problems
-        if not any(imports.answers.get(key) for key in imports.targets):
+        with collecting(problems):
+            for row in read_table(index, "file"):
+                with matcher.faults.collecting():
+                    if key := matcher.key_of(row):
+                        matcher.add_target(row, key, folder, genre.targets)
+        all_read = query_ids is not None and len(problems) == earlier_problems and not matcher.faults
+        if all_read and not any(matcher.imports.answers.get(key) for key in matcher.imports.targets):
             problems.append(f"{index}: no cell has `token_ids`, so the import cannot be checked against the model")
-    return imports
+    problems += matcher.faults.lines()
+    return matcher.imports
 
 
-def _add_target(imports: Imports, row: Row, key: str, folder: Path, convention: str, grid: PromptGrid) -> None:
-    entry: dict[str, Any] = {"file": row.text("file"), "key": row.text("key")}
-    path = local_path(folder, entry["file"])
-    try:
-        entry["tokens"] = token_count(path, entry["key"], convention, grid.model)
-    except InputError as error:
-        raise InputError(f"{row.where}: {error}") from None
-    if (tokens := _token_ids(row, grid)) is not None:
-        tokens = _without_stop(tokens, grid)
-        if imports.answers.setdefault(key, tokens) != tokens:
-            raise InputError(f"{row.where}: `token_ids` differ from this cell's in the completions file")
-    if len(imports.answers.get(key, range(entry["tokens"]))) != entry["tokens"]:
-        raise InputError(
-            f"{row.where}: the array has {entry['tokens']} tokens and the answer has {len(imports.answers[key])}. "
-            "It must hold the answer's positions alone, without the stop token"
-        )
-    imports.targets[key] = entry | {"stamp": [path.stat().st_size, path.stat().st_mtime_ns]}
+@dataclass
+class _Matcher:
+    """Files each row's answer or target under its prompt. Two cells can have one prompt, which has one answer."""
 
+    grid: PromptGrid
+    query_ids: Collection[str] | None
+    imports: Imports = field(default_factory=lambda: Imports({}, {}))
+    faults: RowProblems = field(default_factory=RowProblems)
+    answer_rows: dict[str, Row] = field(default_factory=dict)
+    target_rows: dict[Cell, Row] = field(default_factory=dict)
 
-def _token_ids(row: Row, grid: PromptGrid) -> list[int] | None:
-    tokens = row.nested("token_ids")
-    valid = isinstance(tokens, list) and all(type(t) is int and 0 <= t < grid.model.vocabulary for t in tokens)
-    if tokens is not None and not valid:
-        raise InputError(f"{row.where}: `token_ids` must be a list of integers under {grid.model.vocabulary}")
-    return tokens
+    def __post_init__(self) -> None:
+        self.contexts = {name: index for index, name in enumerate(self.grid.contexts)}
+        self.queries = {name: index for index, name in enumerate(self.grid.queries)}
 
+    def key_of(self, row: Row) -> str | None:
+        """Return the key of a row's prompt, or None if its cell is not in the grid."""
+        cell = Cell.of(row)
+        if cell.context in self.contexts and cell.query in self.queries:
+            return self.grid.prompt(self.contexts[cell.context], self.queries[cell.query]).key
+        if self.query_ids is None:
+            return None
+        if cell.context not in self.contexts and cell.context not in self.grid.dropped_contexts:
+            raise RowError(row.where, f"the battery has no context `{cell.context}`", kind="unknown context")
+        if cell.query not in self.query_ids:
+            raise RowError(row.where, f"the genre has no query `{cell.query}`", kind="unknown query")
+        return None
 
-def _without_stop(tokens: list[int], grid: PromptGrid) -> list[int]:
-    return tokens[: next((i for i, token in enumerate(tokens) if token in grid.model.stop_ids), len(tokens))]
+    def add_answer(self, row: Row, key: str, tokens: list[int]) -> None:
+        first = self.answer_rows.setdefault(key, row)
+        if self.imports.answers.setdefault(key, tokens) == tokens:
+            return
+        if Cell.of(first) == Cell.of(row):
+            cause = f"this cell is also at {first.where}, with another answer"
+        else:
+            cause = f"this cell has the same prompt as the one at {first.where}, but another answer"
+        raise RowError(row.where, f"{cause}. Keep one", kind="two answers")
+
+    def add_target(self, row: Row, key: str, folder: Path, settings: TargetImport) -> None:
+        first = self.target_rows.setdefault(Cell.of(row), row)
+        if first is not row:
+            raise RowError(row.where, f"this cell is also at {first.where}", kind="two targets")
+        file, tensor = row.text("file"), row.text("key") if row.has("key") else ""
+        path = local_path(folder, file)
+        try:
+            length = token_count(path, tensor, settings.layers, self.grid.model)
+        except InputError as error:
+            raise RowError(row.where, str(error), kind=type(error).__name__) from None
+        tokens = read_token_ids(row, self.grid.model)
+        if tokens is not None:
+            self.add_answer(row, key, tokens)
+        answer = self.imports.answers.get(key)
+        if answer is not None and len(answer) != length:
+            cause = (
+                f"the array has {length} tokens and the answer has {len(answer)}. "
+                "It must hold the answer's positions alone, without the stop token"
+            )
+            raise RowError(row.where, cause, kind="another length")
+        if key in self.imports.targets and self.imports.targets[key]["tokens"] != length:
+            raise RowError(row.where, "an earlier cell has the same prompt, but an answer of another length. Keep one")
+        stamp = [path.stat().st_size, path.stat().st_mtime_ns]
+        self.imports.targets[key] = {"file": file, "key": tensor, "tokens": length, "stamp": stamp}

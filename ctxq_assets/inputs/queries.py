@@ -1,22 +1,22 @@
-"""A genre's pool of queries."""
+"""Read the candidates for a genre's pool of queries from its source."""
 
-import difflib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from ctxq_assets.inputs.battery import repeats
-from ctxq_assets.inputs.corpora import CountTokens, corpus_queries
-from ctxq_assets.inputs.delimited import column_name
-from ctxq_assets.inputs.sampling import FOLDS, deal_folds, folded, match_lengths, passing_filters
+from ctxq_assets.inputs.columns import is_typo, name_key, refuse_lookalike, renamed, renaming_of, set_name
+from ctxq_assets.inputs.corpora import corpus_queries
+from ctxq_assets.inputs.problems import RowError, RowProblems
 from ctxq_assets.inputs.sources import Reader
 from ctxq_assets.inputs.tables import Row
-from ctxq_assets.study.sources import Genre
-from ctxq_resources.errors import InputError
+from ctxq_assets.inputs.tables.row import UnusableText
+from ctxq_assets.inputs.turns import first_user_text, holds_turns
+from ctxq_assets.study.sources import QUERY_KEYS, Genre, Source
 
 MOST_QUERIES = 10_000
 ID_COLUMNS = ("id", "query_id")
+WRITTEN_LIST = re.compile(r"""\s*\[\s*["'{].*["'}]\s*\]\s*""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -29,65 +29,76 @@ class Query:
     fold: int = 0
 
 
-def read_candidates(reader: Reader, genre: Genre, problems: list[str]) -> list[Query]:
+@dataclass
+class Candidates:
+    queries: list[Query] = field(default_factory=list)
+    ids: set[str] = field(default_factory=set)  # of every row, whether or not it gave a query
+    dropped: Counter[str] = field(default_factory=Counter)  # how many rows the filter has dropped, by reason
+    problems: RowProblems = field(default_factory=RowProblems)
+
+
+def read_candidates(reader: Reader, genre: Genre) -> Candidates:
+    """Return a query for each sound row. A filter drops blank and unusable texts, but excuses no other fault."""
     source = genre.queries
-    column = "query" if source.corpus else column_name(source.column or "query")
+    rows = corpus_queries(reader, source) if source.corpus else _query_rows(reader, source)
+    if len(rows) > MOST_QUERIES and not (genre.sample or genre.match_lengths or source.drop_duplicates):
+        raise RowError(rows[MOST_QUERIES].where, f"a genre holds at most {MOST_QUERIES:,} queries. Set `sample`")
+    has_ids = any(row.has(column) for row in rows for column in ID_COLUMNS)
+    has_groups = any(row.has("group") for row in rows)
+    written_lists = all(_is_written_list(row, source) for row in rows if row.has("query"))
+    candidates = Candidates()
+    spellings: dict[str, str] = {}  # the first of each group's name
+    for number, row in enumerate(rows, 1):
+        with candidates.problems.collecting():
+            name = row.text(*ID_COLUMNS) if has_ids else f"q{number}"
+            candidates.ids.add(name)
+            try:
+                text = _text(row, written_lists)
+            except UnusableText as error:
+                if not genre.filtered:
+                    raise
+                candidates.dropped[error.cause] += 1
+                continue
+            if not name:
+                raise RowError(row.where, "the id is blank. Fill it in for every query, or for none")
+            group = set_name(row, "group").casefold() if has_groups else ""
+            group = spellings.setdefault(name_key(group), group)
+            candidates.queries.append(Query(name, text, f"group {group}" if group else f"query {name}", row.where))
+    return candidates
+
+
+def _query_rows(reader: Reader, source: Source) -> list[Row]:
+    renaming = renaming_of(source, "query")
+    column = renaming.get("query") or "query"
 
     def needed(rows: Iterator[Row]) -> Iterator[Row]:
-        wanted = (column, "group", *ID_COLUMNS)
-        return (Row(row.where, {name: row.values[name] for name in wanted if name in row.values}) for row in rows)
+        """Leave out the other columns of a hub data set, which would be stored with it."""
+        kept = {column, "group", *ID_COLUMNS, *renaming.values()}
+        for row in rows:
+            yield replace(row, values={name: value for name, value in row.values.items() if name in kept})
 
-    rows = (
-        corpus_queries(reader, source) if source.corpus else reader.rows(source, column, needed if source.hub else iter)
-    )
-    if len(rows) > MOST_QUERIES and not (genre.sample or genre.match_lengths):
-        raise InputError(f"{rows[MOST_QUERIES].where}: a genre holds at most {MOST_QUERIES:,} queries. Set `sample`")
-    if "group" not in rows[0].values and (near := difflib.get_close_matches("group", rows[0].values, 1, 0.75)):
-        problems.append(f"{rows[0].where}: is the column `{near[0]}` meant to be `group`? Rename it either way")
-    named, queries = any(name in row.values for row in rows for name in ID_COLUMNS), []
-    for number, row in enumerate(rows, 1):
-        try:
-            name, text = row.text(*ID_COLUMNS) if named else f"q{number}", row.text(column)
-            if not (name and text):
-                raise InputError(f"{row.where}: the {'query' if name else 'id'} is blank")
-            group = f"group {row.text('group').casefold()}" if row.text("group") else f"query {name}"
-            queries.append(Query(name, text, group, row.where))
-        except InputError as error:
-            problems += [] if genre.filtered else error.problems
-    return queries
+    rows = renamed(reader.rows(source, column, needed if source.hub else iter), renaming)
+    if "group" not in renaming:
+        refuse_lookalike(rows, "group", QUERY_KEYS, lambda _, name: is_typo(name, "group"))
+    return rows
 
 
-def choose_pool(
-    candidates: list[Query],
-    genre: Genre,
-    count_tokens: CountTokens,
-    others: Sequence[str],
-    reference: Sequence[int],
-    seed: int,
-) -> list[Query]:
-    """`others` are the texts that a filtered genre must not overlap; `reference`, the lengths to match."""
-    texts = [query.text for query in candidates]
-    lengths = count_tokens(texts)
-    kept = passing_filters(texts, lengths, others) if genre.filtered else list(range(len(texts)))
-    count = genre.sample or len(reference) or len(kept)
-    if count > MOST_QUERIES:
-        raise InputError(f"a genre holds at most {MOST_QUERIES:,} queries, and {count:,} are wanted")
-    if not kept or count > len(kept):
-        raise InputError(f"only {len(kept):,} of its queries are usable{f', and {count:,} are wanted' * bool(count)}")
-    if reference:
-        kept = [kept[index] for index in match_lengths([lengths[i] for i in kept], reference, count, seed)]
-    else:  # a larger sample holds the smaller one, whose cells are then reused
-        kept = sorted(np.random.default_rng(seed).permutation(kept)[:count].tolist())
-    folds = deal_folds([lengths[i] for i in kept], [candidates[i].group for i in kept], seed)
-    return [replace(candidates[index], tokens=lengths[index], fold=fold) for index, fold in zip(kept, folds)]
+def _is_written_list(row: Row, source: Source) -> bool:
+    """Return whether a row's text is a list of turns that was saved in a cell, as MT-Bench's are in a CSV file.
+
+    Under the name `query`, or in a format that has lists of its own, ["b", "a"] is rather a query about a list.
+    """
+    value = row.values["query"]
+    named = "query" in renaming_of(source, "query")
+    return holds_turns(value) or (named and not row.exact and bool(WRITTEN_LIST.fullmatch(str(value))))
 
 
-def pool_problems(name: str, genre: Genre, pool: list[Query], trained_on: list[Query]) -> Iterator[str]:
-    for first, again in repeats(pool, lambda query: query.id):
-        yield f"{again.where}: the id `{again.id}` is also at {first.where}"
-    for first, again in repeats(trained_on + pool, lambda query: folded(query.text)):
-        across = f", in the genre `{genre.train_on}` that it trains on" * (first in trained_on)
-        yield f"{again.where}: this query is also at {first.where}{across}. Remove one, or give `{name}` `filter: true`"
-    fewest, count = 2 if genre.train_on else FOLDS, len({query.group for query in pool})
-    if count < fewest:
-        yield f"{pool[0].where.rpartition(',')[0]}: genre `{name}` needs {fewest} queries or groups, and has {count}"
+def _text(row: Row, written_lists: bool) -> str:
+    """Return a row's query. From a list of turns, that is what the user says first."""
+    if isinstance(row.values["query"], list) or (written_lists and row.has("query")):
+        text = first_user_text(row.nested("query"), row.where, "query")
+    else:
+        text = row.prompt_text("query")
+    if not text.strip():
+        raise UnusableText(row.where, "the query is blank")
+    return text

@@ -1,55 +1,60 @@
-"""Choose a genre's queries from its candidates, and deal them into folds."""
+"""Draw a genre's queries from its candidates, and deal them into folds."""
 
-from collections.abc import Iterable, Sequence
-from itertools import cycle, islice
+from collections.abc import Sequence
 
 import numpy as np
 
 from ctxq_resources.errors import InputError
 
 FOLDS = 4
-FEWEST_TOKENS, MOST_TOKENS = 4, 140
+NEAR_TOKENS, NEAR_SHARE = 5, 0.2  # a length is near another if it is within either
 WIDENINGS, WIDEN_BY = 5, 5
 
 
-def folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+def draw(available: int, count: int, seed: int) -> list[int]:
+    """Return `count` indices, in order. A larger draw holds a smaller one, whose cells are then reused."""
+    return sorted(np.random.default_rng(seed).permutation(available)[:count].tolist())
 
 
-def passing_filters(texts: Sequence[str], lengths: Sequence[int], others: Iterable[str]) -> list[int]:
-    """Indices of the texts that are plain, of moderate length, new, and neither in nor around any other."""
-    taken, seen, kept = [folded(other) for other in others], set(), []
-    for index, (text, length) in enumerate(zip(texts, lengths)):
-        plain = len(text.encode("ascii", "ignore")) >= 0.9 * len(text) and len(text.split()) >= 3
-        key = folded(text)
-        if plain and FEWEST_TOKENS <= length <= MOST_TOKENS and key not in seen:
-            seen.add(key)
-            if not any(key in other or other in key for other in taken):
-                kept.append(index)
-    return kept
+def wanted_lengths(reference: Sequence[int], count: int) -> list[int]:
+    """Return `count` lengths that are spread as the reference's are, longest first.
+
+    They are whole copies of the reference, and evenly spaced quantiles of it for the remainder.
+    """
+    ordered = sorted(reference)
+    copies, remainder = divmod(count, len(ordered))
+    quantiles = [ordered[(2 * index + 1) * len(ordered) // (2 * remainder)] for index in range(remainder)]
+    return sorted(ordered * copies + quantiles, reverse=True)
 
 
 def match_lengths(lengths: Sequence[int], reference: Sequence[int], count: int, seed: int) -> list[int]:
-    """Indices of `count` candidates whose token lengths follow the reference's."""
+    """Return the indices of `count` candidates whose token lengths follow the reference's."""
     order = np.random.default_rng(seed).permutation(len(lengths))
-    free, chosen = np.asarray(lengths, dtype=float)[order], []
-    for wanted in sorted(islice(cycle(reference), count), reverse=True):
-        for widening in range(WIDENINGS + 1):
-            if len(near := np.flatnonzero(abs(free - wanted) <= max(5, 0.2 * wanted) + widening * WIDEN_BY)):
-                break
-        else:
-            raise InputError(f"no unused query is near {wanted} tokens long, so lengths cannot be matched")
-        chosen.append(int(order[near[0]]))
-        free[near[0]] = np.inf
+    unused = np.asarray(lengths, dtype=float)[order]
+    chosen = []
+    for wanted in wanted_lengths(reference, count):
+        position = _first_near(unused, wanted)
+        chosen.append(int(order[position]))
+        unused[position] = np.inf
     return sorted(chosen)
 
 
+def _first_near(lengths: np.ndarray, wanted: int) -> int:
+    for widening in range(WIDENINGS + 1):
+        tolerance = max(NEAR_TOKENS, NEAR_SHARE * wanted) + widening * WIDEN_BY
+        near = np.flatnonzero(abs(lengths - wanted) <= tolerance)
+        if len(near):
+            return int(near[0])
+    raise InputError(f"no unused query is near {wanted} tokens long, so lengths cannot be matched")
+
+
 def deal_folds(lengths: Sequence[int], groups: Sequence[str], seed: int) -> list[int]:
-    """Balanced by length. A group stays in one fold."""
+    """Return each query's fold. Folds are balanced by length, and a group stays in one."""
     names, group = np.unique(np.asarray(groups), return_inverse=True)
-    typical = np.bincount(group, lengths) / np.bincount(group)
-    decile = np.searchsorted(np.quantile(typical, np.linspace(0.1, 0.9, 9)), typical)
+    mean_length = np.bincount(group, lengths) / np.bincount(group)
+    decile = np.searchsorted(np.quantile(mean_length, np.linspace(0.1, 0.9, 9)), mean_length)
     shuffled = np.random.default_rng(seed).permutation(len(names))
+    by_decile = shuffled[np.argsort(decile[shuffled], kind="stable")]
     fold = np.empty(len(names), dtype=int)
-    fold[shuffled[np.argsort(decile[shuffled], kind="stable")]] = np.arange(len(names)) % FOLDS
+    fold[by_decile] = np.arange(len(names)) % FOLDS
     return fold[group].tolist()

@@ -12,9 +12,13 @@ from ctxq_resources.errors import InputError
 from ctxq_resources.model.identity import ModelIdentity
 
 
+class WrongShape(InputError):
+    """An array was read, but does not have the model's layers and width."""
+
+
 @contextmanager
 def _opened(path: Path, key: str) -> Iterator[tuple[Any, list[int]]]:
-    """The array, unread, and its shape."""
+    """Open an array without reading it, and give it with its shape."""
     try:
         if path.suffix == ".npy":
             array = np.load(path, mmap_mode="r")
@@ -28,18 +32,25 @@ def _opened(path: Path, key: str) -> Iterator[tuple[Any, list[int]]]:
         raise InputError(f"cannot read {path} as .npy, or as .safetensors with the key `{key}`: {error}") from None
 
 
+def _leading_entries(convention: str) -> int:
+    """Return how many entries come before the first block's: `hidden_states` starts with the embedding."""
+    return 1 if convention == "hidden_states" else 0
+
+
 def token_count(path: Path, key: str, convention: str, model: ModelIdentity) -> int:
-    layers = model.layers + (convention == "hidden_states")
+    """Return the number of tokens in an array, whose shape must suit the model."""
+    layers = model.layers + _leading_entries(convention)
     with _opened(path, key) as (_, shape):
         pass
     if len(shape) != 3 or shape[::2] != [layers, model.hidden]:
-        raise InputError(f"{path} has shape {shape}; `layers: {convention}` needs ({layers}, tokens, {model.hidden})")
+        raise WrongShape(f"{path} has shape {shape}; `layers: {convention}` needs ({layers}, tokens, {model.hidden})")
     return shape[1]
 
 
 def token_mean(path: Path, key: str, convention: str, model: ModelIdentity) -> np.ndarray:
-    """(layers, hidden), a layer at a time. With `hidden_states` the last layer is unknown, and left at zero."""
-    mean, offset = np.zeros((model.layers, model.hidden), np.float32), convention == "hidden_states"
+    """Return the mean over tokens, as (layers, hidden). With `hidden_states` the last layer is unknown, and zero."""
+    mean = np.zeros((model.layers, model.hidden), np.float32)
+    offset = _leading_entries(convention)
     with _opened(path, key) as (array, _):
         for layer in range(model.layers - offset):
             rows = array[layer + offset]

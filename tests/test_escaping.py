@@ -1,0 +1,32 @@
+"""Names that Vega, SVG or a terminal would take for something else."""
+
+import pytest
+import vl_convert
+
+from ctxq_assets.report.escaping import RESERVED_BY_VEGA, drawable, printable
+
+
+def points_drawn(name):
+    encoding = {"y": {"field": "name", "sort": [name]}, "color": {"field": "name", "scale": {"domain": [name]}}}
+    spec = {
+        "data": {"values": [{"name": name}]},
+        "transform": [{"filter": {"field": "name", "equal": name}}],
+        "mark": "point",
+        "encoding": encoding,
+    }
+    svg = vl_convert.vegalite_to_svg(spec)
+    vl_convert.svg_to_pdf(svg)
+    return svg.count('aria-roledescription="point"')
+
+
+@pytest.mark.parametrize("name", [*sorted(RESERVED_BY_VEGA), "a\x1b[0m", "a\u2028b", "a\uffff"])
+def test_a_name_that_breaks_a_figure_is_drawn_once_escaped(name):
+    if name in ("toString", "if"):  # a control character is not tried as it is, since it aborts the whole process
+        with pytest.raises(ValueError):
+            points_drawn(name)
+    assert points_drawn(drawable(name)) == 1
+
+
+def test_ordinary_text_is_left_alone():
+    assert drawable('café "語"\t\\ 👩‍💻\n') == 'café "語"\t\\ 👩‍💻\n'
+    assert printable("a\x1b[2J\x07") == r"a\x1b[2J\x07"
