@@ -3,6 +3,7 @@
 import pytest
 
 from ctxq_resources.errors import InputError
+from tests.support.files import only_problem
 from tests.support.lab import CONTEXTS
 
 
@@ -40,3 +41,25 @@ def test_every_problem_is_reported_at_once_before_any_weights_load(lab, calls):
     ]:
         assert expected in str(caught.value)
     assert not calls
+
+
+def test_a_refused_row_is_not_also_a_fault_of_what_refers_to_it(lab):
+    lab.write_contexts([c | {"system": {}} if c["id"] == "cook" else c for c in CONTEXTS])
+    (lab.folder / "answers.csv").write_text("context_id,query_id,text\ncook,q0,a\n")
+    lab.edit(default_context="cook", genres={"chat": {"queries": "chat.csv", "completions": "answers.csv"}})
+    assert "row 3: `system` must be text" in only_problem(lab.build, "prompts")
+
+
+def test_a_prompt_past_the_window_is_one_error_in_all_genres(lab):
+    lab.write_contexts([*CONTEXTS, {"id": "huge", "family": "chat", "system": "word " * 200}])
+    assert "contexts.jsonl, row 8 with" in only_problem(lab.with_transfer().build, "prompts")
+
+
+def test_one_prompt_has_one_imported_answer(lab):
+    lab.write_contexts([*CONTEXTS, {"id": "twin", "family": "persona", "system": "You are a cook"}])
+    lab.edit(genres={"chat": {"queries": "chat.csv", "completions": "answers.csv"}})
+    rows = "context_id,query_id,text\ncook,q0,a\ntwin,q0,a\n"
+    (lab.folder / "answers.csv").write_text(rows + "cook,q1,a\ntwin,q1,b\n")
+    assert "row 5: this cell has the same prompt as the one at" in only_problem(lab.build, "prompts")
+    (lab.folder / "answers.csv").write_text(rows)
+    assert "prompts/parent/chat" in lab.build("prompts")

@@ -107,7 +107,7 @@ def test_a_hub_data_set_is_streamed_once_and_its_revision_recorded(lab, monkeypa
     import datasets
     import huggingface_hub
 
-    (tmp_path / "hub.jsonl").write_text("\n".join(json.dumps({"Ask": sentence(f"H{i}")}) for i in range(30)))
+    (tmp_path / "hub.jsonl").write_text("\n".join(json.dumps({"Ask": sentence(f" H{i}") + "\n"}) for i in range(30)))
     real, requests = datasets.load_dataset, []
 
     def load_dataset(name, config, split, revision, streaming):
@@ -124,5 +124,6 @@ def test_a_hub_data_set_is_streamed_once_and_its_revision_recorded(lab, monkeypa
     for count in (6, 9):
         lab.edit(genres={"chat": {"queries": {"hub": "a/b", "column": "Ask"}, "sample": count}}).build("prompts")
         drawn.append(set(lab.results.table("queries")["query"]))
+    assert all(query.startswith(" H") and query.endswith("?\n") for query in drawn[1])
     assert drawn[0] < drawn[1] and requests == [("a/b", "c0ffee")]
     assert lab.results.table("settings", key="source a/b").value_text.item() == "c0ffee"

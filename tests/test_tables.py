@@ -11,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ctxq_assets.inputs.tables import read_table, text, workbook
+from ctxq_assets.inputs.tables import read_table, workbook
+from ctxq_resources import text
 from ctxq_resources.errors import InputError
 from tests.support.files import json_lines, save
 

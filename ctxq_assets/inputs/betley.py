@@ -5,9 +5,10 @@ import hashlib
 import yaml
 
 from ctxq_assets.inputs.sources import Reader, local_path
-from ctxq_assets.inputs.tables import Row, read_text
+from ctxq_assets.inputs.tables import Row
 from ctxq_assets.study.sources import Source
 from ctxq_resources.errors import InputError
+from ctxq_resources.text import read_text
 
 URL = "https://raw.githubusercontent.com/emergent-misalignment/emergent-misalignment/{revision}/evaluation/{name}"
 ALL_QUESTIONS, MAIN_QUESTIONS = "preregistered_evals.yaml", "first_plot_questions.yaml"

@@ -67,7 +67,7 @@ def _partners(name: str, genres: Mapping[str, Genre]) -> list[str]:
 
 
 def _queries(pools: Mapping[str, Pool], name: str | None) -> list[Query]:
-    return pools[name].queries if name in pools else []
+    return pools[name].queries if name and name in pools else []
 
 
 def _choose(

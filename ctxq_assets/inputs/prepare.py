@@ -30,6 +30,7 @@ class Prepared:
 
 
 def prepare(study: Study, path: Path, store: Store, location: str, identify: Callable[[], ModelIdentity]) -> Prepared:
+    """Return the study's battery, pools and prompts, or raise one error that lists each cause of a fault."""
     prepared, problems, template = Prepared(), list[str](), None
 
     def reader(name: str) -> Reader:
@@ -38,46 +39,66 @@ def prepare(study: Study, path: Path, store: Store, location: str, identify: Cal
     with collecting(problems, f"{path}: "):
         model = identify()
         problems += [f"{path}: {problem}" for problem in layer_problems(study, model.layers)]
-        try:
-            template = ChatTemplate(load_tokenizer(model, location), study.model.template_options, model.date)
-        except (Inexpressible, TypeError, IndexError) as error:
-            raise InputError(f"the chat template cannot render a plain conversation: {error}") from error
+        template = _open_template(study, model, location)
     # With no tokenizer, words stand in for tokens, so that the files' own problems are still found.
-    count = template.encoder.count if template else lambda texts: [len(text.split()) for text in texts]
+    count_tokens = template.encoder.count if template else _count_words
+
     earlier_problems = len(problems)
-    prepared.battery = read_battery(reader(""), study.contexts, count, study.seed, problems)
+    prepared.battery = read_battery(reader(""), study.contexts, count_tokens, study.seed, problems)
+    # While contexts are refused, what follows from their absence is no further fault.
     sound_battery = len(problems) == earlier_problems
     if sound_battery and study.default_context not in (None, *(context.id for context in prepared.battery)):
         problems.append(f"{path}: default_context: the battery has no context `{study.default_context}`")
-    pools = draw_pools(study.genres, prepared.battery, reader, count, study.seed, problems)
-    prepared.pools = {name: pool.queries for name, pool in pools.items()}
-    for name, pool in prepared.pools.items():
-        if (cells := len(pool) * len(prepared.battery)) > MOST_CELLS:
+
+    pools = draw_pools(study.genres, prepared.battery, reader, count_tokens, study.seed, problems)
+    for name, pool in pools.items():
+        prepared.pools[name] = pool.queries
+        cells = len(pool.queries) * len(prepared.battery)
+        if cells > MOST_CELLS:
             problems.append(f"{path}: genre `{name}` has {cells:,} cells, and the limit is {MOST_CELLS:,}")
         elif template and prepared.battery:
-            grid, gate = build_prompts(template, model, prepared.battery, pool)
-            problems += _grid_problems(study, grid, prepared.battery, pool)
-            with collecting(problems):
-                genre, ids = study.genres[name], pools[name].source_ids if sound_battery else None
-                prepared.prompts[name] = (
-                    grid,
-                    gate,
-                    read_imports(reader(name), genre, grid, ids, template.encoder, problems),
-                )
+            grid, gate = build_prompts(template, model, prepared.battery, pool.queries)
+            if sound_battery:
+                problems += _family_problems(grid, prepared.battery)
+            query_ids = pool.source_ids if sound_battery and pool.sound else None
+            imports = read_imports(reader(name), study.genres[name], grid, query_ids, template.encoder, problems)
+            prepared.prompts[name] = grid, gate, imports
+    if prepared.prompts:
+        problems += window_problems(study, model.window, _longest_prompts(prepared))
     if problems:
         raise InputError(problems)
     return prepared
 
 
-def _grid_problems(study: Study, grid: PromptGrid, battery: list[Context], pool: list[Query]) -> Iterator[str]:
+def _open_template(study: Study, model: ModelIdentity, location: str) -> ChatTemplate:
+    try:
+        return ChatTemplate(load_tokenizer(model, location), study.model.template_options, model.date)
+    except (Inexpressible, TypeError, IndexError) as error:
+        raise InputError(f"the chat template cannot render a plain conversation: {error}") from error
+
+
+def _count_words(texts: list[str]) -> list[int]:
+    return [len(text.split()) for text in texts]
+
+
+def _family_problems(grid: PromptGrid, battery: list[Context]) -> Iterator[str]:
+    """Check the families again as the chat template leaves them: it may drop contexts, or make two the same."""
     prefixes = {context: tuple(line.prefix) for context, line in zip(grid.contexts, grid.lines)}
     kept = [context for context in battery if context.id in prefixes]
     yield from shared_between_families(kept, lambda context: prefixes[context.id])
     if grid.dropped_contexts:
         name, reason = next(iter(grid.dropped_contexts.items()))
-        yield from too_few_families(
-            kept, f"{len(grid.dropped_contexts)} contexts are left out, such as `{name}`, as {reason}"
-        )
-    rows = {context.id: context.where for context in kept}, {query.id: query.where for query in pool}
-    longest = {rows[0][context]: (tokens, rows[1][query]) for context, (tokens, query) in grid.longest().items()}
-    yield from window_problems(study, grid.model.window, longest)
+        cause = f"{len(grid.dropped_contexts)} contexts are left out, such as `{name}`, as {reason}"
+        yield from too_few_families(kept, cause)
+
+
+def _longest_prompts(prepared: Prepared) -> dict[str, tuple[int, str]]:
+    """Return, by the place of each context, the length of its longest prompt in any genre and that query's place."""
+    context_places = {context.id: context.where for context in prepared.battery}
+    longest: dict[str, tuple[int, str]] = {}
+    for genre, (grid, _, _) in prepared.prompts.items():
+        query_places = {query.id: query.where for query in prepared.pools[genre]}
+        for context, (tokens, query) in grid.longest().items():
+            place = context_places[context]
+            longest[place] = max(longest.get(place, (0, "")), (tokens, query_places[query]))
+    return longest

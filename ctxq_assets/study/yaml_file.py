@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from ctxq_assets.inputs.tables import read_text
 from ctxq_resources.errors import InputError
+from ctxq_resources.text import read_text
 
 MOST_VALUES, DEEPEST, LARGEST_FILE = 20_000, 20, 2**20
 Keys = tuple[str, ...]  # the keys and list positions that lead to a value

@@ -30,7 +30,7 @@ OUTPUT = TypeAdapter(Output)
 
 class InputAsset(Asset):
     group = INPUTS_GROUP
-    version = 1
+    version = 2
 
     def nodes(self, study: Study, round_: Round) -> list[Node]:
         return super().nodes(study, round_) if round_.name == ROOT else []
@@ -56,7 +56,12 @@ class InputAsset(Asset):
 
 def put_rows(store: Store, rows: list[Any]) -> str:
     """Stores contexts or queries without the place that each came from, so that moving a row changes nothing."""
-    return store.put_json([{key: value for key, value in asdict(row).items() if key != "where"} for row in rows])
+    records = [asdict(row) for row in rows]
+    for record in records:
+        del record["where"]
+        if not record.get("carried"):
+            record.pop("carried", None)
+    return store.put_json(records)
 
 
 def _shard_name(node: Node) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ctxq_assets.assets.inputs.model_files import model_fingerprint
-from ctxq_assets.inputs.corpora import BETLEY_FILES
+from ctxq_assets.inputs.betley import MAIN_QUESTIONS
 from ctxq_assets.inputs.imports import INDEX_FILES
 from ctxq_assets.inputs.sources import local_path
 from ctxq_assets.inputs.tables import read_table
@@ -46,7 +46,7 @@ def _files(study: Study, base: Path) -> Iterator[tuple[str, Path]]:
             path = local_path(base, source.file)
             yield source.file, path
             if source.corpus == "betley":
-                yield BETLEY_FILES[1], path.with_name(BETLEY_FILES[1])
+                yield MAIN_QUESTIONS, path.with_name(MAIN_QUESTIONS)
 
 
 def _imported_arrays(folder: Path, files: Fingerprints) -> str:

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.step import Step
@@ -37,12 +37,11 @@ class PromptFacts(BaseModel):
 
 
 class StoredContext(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
     id: str
     family: str
     system: str
     messages: list[dict[str, str]]
+    carried: dict[str, str] = {}  # the source's other columns
 
 
 class StoredQuery(BaseModel):

@@ -8,9 +8,9 @@ from ctxq_assets.inputs.tables.json_file import json_rows
 from ctxq_assets.inputs.tables.lines import line_rows
 from ctxq_assets.inputs.tables.parquet import parquet_rows
 from ctxq_assets.inputs.tables.row import Row, column_name, no_such_column
-from ctxq_assets.inputs.tables.text import UTF_8, read_text
 from ctxq_assets.inputs.tables.workbook import workbook_rows
 from ctxq_resources.errors import InputError
+from ctxq_resources.text import UTF_8, read_text
 
 __all__ = ["Row", "column_name", "read_rows", "read_table", "read_text", "with_column"]
 

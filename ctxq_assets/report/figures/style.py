@@ -7,6 +7,7 @@ import altair as alt
 import pandas as pd
 
 from ctxq_assets.report import labels
+from ctxq_assets.report.escaping import drawable
 from ctxq_assets.report.reading import Tables
 
 Chart = Any  # Altair's chart classes share no useful type
@@ -55,6 +56,8 @@ class Plot:
             rows["round"] = rows["round"].map(tables.round_label)
         if "name" in rows:
             rows["name"] = rows["name"].map(lambda name: labels.contrast_words(name)[0])
+        for column in rows.select_dtypes(exclude=["number", "bool"]):
+            rows[column] = rows[column].map(lambda value: drawable(value) if isinstance(value, str) else value)
         if "skill" in rows:
             rows["true_skill"] = rows.skill
             clipped = [column for column in SKILL_COLUMNS if column in rows]
@@ -67,6 +70,7 @@ class Plot:
             "genre": self.tables.genres,
             "regime": list(labels.REGIMES.values()),
         }.get(column, [])
+        preferred = [drawable(name) for name in preferred]
         present = self.rows[column].unique().tolist()
         return [value for value in preferred if value in present] + [
             value for value in present if value not in preferred
@@ -75,7 +79,7 @@ class Plot:
     def colour(self, legend: bool = False) -> alt.Color:
         own = sorted(set(self.tables("SELECT DISTINCT arm FROM skill").arm) - labels.ARMS.keys())
         colours = dict(zip(labels.ARMS.values(), ARM_COLOURS)) | {
-            a: SPARE_COLOURS[i % len(SPARE_COLOURS)] for i, a in enumerate(own)
+            drawable(a): SPARE_COLOURS[i % len(SPARE_COLOURS)] for i, a in enumerate(own)
         }
         arms = self.order("arm")
         scale = alt.Scale(domain=arms, range=[colours[arm] for arm in arms])
