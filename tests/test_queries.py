@@ -42,6 +42,7 @@ TURNS = {
 def test_a_list_of_turns_gives_what_the_user_says_first(tmp_path, name):
     source = {"file": save(tmp_path, name, TURNS[name]), "column": "turns"}
     assert texts(tmp_path, {"queries": source, "filter": True}) == TEXTS
+    assert "holds lists of turns" in only_problem(texts, tmp_path, {"queries": source, "filter": True, "sample": 8})
 
 
 def test_a_query_about_a_list_stays_whole_and_a_python_list_is_refused(tmp_path):

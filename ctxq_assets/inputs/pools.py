@@ -93,7 +93,7 @@ def _choose(
         raise InputError(f"a genre holds at most {MOST_QUERIES:,} queries, and {count:,} are wanted. Set `sample`")
     dropped = candidates.dropped + Counter(reason for reason in reasons if reason)
     if len(usable) < count or (dropped and len(usable) < _fewest(genre)):
-        raise InputError(_shortage(len(usable), max(count, _fewest(genre)), dropped))
+        raise InputError(_shortage(len(usable), max(count, _fewest(genre)), dropped, candidates.from_lists))
     if reference:
         drawn = match_lengths([lengths[index] for index in usable], reference, count, seed)
     elif usable:
@@ -109,10 +109,12 @@ def _fewest(genre: Genre) -> int:
     return FEWEST_TESTED if genre.train_on else FOLDS
 
 
-def _shortage(usable: int, wanted: int, dropped: Counter[str]) -> str:
+def _shortage(usable: int, wanted: int, dropped: Counter[str], from_lists: bool) -> str:
     message = f"only {usable:,} of its queries are usable, and {wanted:,} are wanted"
     if dropped:
         message += ". Dropped: " + "; ".join(f"{count:,} ({reason})" for reason, count in dropped.most_common())
+    if from_lists:
+        message += ". The column holds lists of turns, and only the user's first turn in each is a query"
     return message
 
 

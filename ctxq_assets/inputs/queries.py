@@ -34,6 +34,7 @@ class Candidates:
     queries: list[Query] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)  # of every row, whether or not it gave a query
     dropped: Counter[str] = field(default_factory=Counter)  # how many rows the filter has dropped, by reason
+    from_lists: bool = False  # whether the source holds lists of turns, of which only one is the query
     problems: RowProblems = field(default_factory=RowProblems)
 
 
@@ -45,8 +46,9 @@ def read_candidates(reader: Reader, genre: Genre) -> Candidates:
         raise RowError(rows[MOST_QUERIES].where, f"a genre holds at most {MOST_QUERIES:,} queries. Set `sample`")
     has_ids = any(row.has(column) for row in rows for column in ID_COLUMNS)
     has_groups = any(row.has("group") for row in rows)
-    written_lists = all(_is_written_list(row, source) for row in rows if row.has("query"))
-    candidates = Candidates()
+    filled = [row for row in rows if row.has("query")]
+    written_lists = bool(filled) and all(_is_written_list(row, source) for row in filled)
+    candidates = Candidates(from_lists=written_lists or any(isinstance(row.values["query"], list) for row in rows))
     spellings: dict[str, str] = {}  # the first of each group's name
     for number, row in enumerate(rows, 1):
         with candidates.problems.collecting():
