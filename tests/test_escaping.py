@@ -1,9 +1,13 @@
 """Names that Vega, SVG or a terminal would take for something else."""
 
+from unittest.mock import Mock
+
+import pandas as pd
 import pytest
 import vl_convert
 
 from ctxq_assets.report.escaping import RESERVED_BY_VEGA, drawable, printable
+from ctxq_assets.report.figures.style import Plot
 
 
 def points_drawn(name):
@@ -25,6 +29,14 @@ def test_a_name_that_breaks_a_figure_is_drawn_once_escaped(name):
         with pytest.raises(ValueError):
             points_drawn(name)
     assert points_drawn(drawable(name)) == 1
+
+
+def test_every_figure_takes_its_names_escaped():
+    rows = pd.DataFrame({"arm": ["valueOf"], "round": ["if"], "name": ["toString"], "family": ["a\x07"], "genre": "g"})
+    tables = Mock(side_effect=lambda *_: rows.copy(), round_label=str, rounds=["if"], genres=["g"])
+    plot = Plot(tables, "")
+    assert plot.rows.iloc[0].tolist() == ["valueOf ", "if ", "toString ", r"a\x07", "g"]
+    assert plot.colour().to_dict()["scale"]["domain"] == ["valueOf "]
 
 
 def test_ordinary_text_is_left_alone():

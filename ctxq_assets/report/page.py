@@ -15,7 +15,8 @@ from ctxq_resources.progress import Tracker
 from ctxq_resources.store.backends import write_atomically
 
 SAMPLES = """
-    SELECT a.*, family, system, messages FROM completions a JOIN contexts c USING (context_id)
+    SELECT a.*, family, system, messages FROM completions a
+    JOIN (SELECT round, context_id, family, system, messages FROM contexts) c USING (context_id)
     WHERE NOT empty AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
     QUALIFY row_number() OVER (PARTITION BY a.round, genre, family ORDER BY hash(context_id, query_id)) = 1
     ORDER BY a.round != 'parent', genre, family LIMIT 60"""
