@@ -1,47 +1,70 @@
-"""Tokenise a rendered template so that control-token text in a user's words stays text.
+"""Tokenise a rendered template so that control-token text in a message stays text.
 
-The tokenizer is copied with each control token renamed to a placeholder. A user's words are hidden
-behind those placeholders while the template renders; swapping the two forms then leaves placeholders
-where the template wrote control tokens, and ordinary text where the user did.
+While the template renders, control-token text in the messages is hidden behind placeholders. The tokenizer is
+copied with each control token renamed to its placeholder. Swapping the two forms in the rendered text then leaves
+placeholders where the template wrote control tokens, and ordinary text where a message held their names.
 """
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from ctxq_resources.errors import InputError
 
-PLACEHOLDER = "\ufdd0[0-9]+\ufdd1"
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: list[int]
+    ends: list[int]  # the character at which each token ends
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern that matches the longest of the texts at a position."""
+    longest_first = sorted(texts, key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any) -> None:
+    """A model's tokenizer, with control tokens that only their placeholders can produce."""
+
+    def __init__(self, tokenizer: Any, template: str) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise InputError("this model has no fast tokenizer (tokenizer.json), which spans need for their offsets")
         spec = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
-        template = str(tokenizer.chat_template)
-        self.forms: dict[str, str] = {}
+        templates = template + str(tokenizer.chat_template)
+        self.controls: dict[str, int] = {}
+        self._other_form: dict[str, str] = {}
         for token in spec["added_tokens"]:
             text = token["content"]
-            if token["special"] or text.startswith("<|") or (text[:1] in "<[" and text in template):
-                token["content"] = self.forms[text] = f"\ufdd0{token['id']}\ufdd1"
-        self.backend = Tokenizer.from_str(json.dumps(spec))
-        self.real_ids = {self.backend.token_to_id(token["content"]): token["id"] for token in spec["added_tokens"]}
-        self.pattern = re.compile("|".join([*map(re.escape, sorted(self.forms, key=len, reverse=True)), PLACEHOLDER]))
-        self.forms |= {placeholder: text for text, placeholder in self.forms.items()}
+            if token["special"] or text.startswith("<|") or (text[:1] in "<[" and text in templates):
+                placeholder = f"\ufdd0{token['id']}\ufdd1"
+                token["content"] = placeholder
+                self.controls[text] = token["id"]
+                self._other_form |= {text: placeholder, placeholder: text}
+        self._backend = Tokenizer.from_str(json.dumps(spec))
+        self._real_ids = {self._backend.token_to_id(token["content"]): token["id"] for token in spec["added_tokens"]}
+        self.control_pattern = any_of(self.controls)
+        self._either_form = re.compile(f"{self.control_pattern.pattern}|\ufdd0[0-9]+\ufdd1")
+
+    def hide(self, text: str, but: Collection[str] = ()) -> str:
+        """Put placeholders in place of control-token text, other than the tokens in `but`."""
+        return self.control_pattern.sub(lambda found: found[0] if found[0] in but else self._other_form[found[0]], text)
 
     def swap(self, text: str) -> str:
-        return self.pattern.sub(lambda match: self.forms[match[0]], text)
+        """Exchange control-token text and placeholders."""
+        return self._either_form.sub(lambda found: self._other_form[found[0]], text)
 
-    def encode(self, texts: Sequence[str]) -> list[tuple[list[int], list[int]]]:
-        """Each text's token ids, and the character at which each token ends."""
+    def encode(self, texts: Sequence[str]) -> list[Encoded]:
+        """Tokenise texts in which only a placeholder stands for a control token."""
         return [
-            ([self.real_ids.get(token, token) for token in encoded.ids], [end for _, end in encoded.offsets])
-            for encoded in self.backend.encode_batch(list(texts), add_special_tokens=False)
+            Encoded([self._real_ids.get(token, token) for token in encoded.ids], [end for _, end in encoded.offsets])
+            for encoded in self._backend.encode_batch(list(texts), add_special_tokens=False)
         ]
 
     def count(self, texts: list[str]) -> list[int]:
-        return [len(encoded) for encoded in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        """Return the number of tokens in each text."""
+        return [len(encoded) for encoded in self._backend.encode_batch_fast(texts, add_special_tokens=False)]

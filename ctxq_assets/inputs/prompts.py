@@ -1,10 +1,12 @@
 """Cross the battery with a genre's queries, and gate the spans."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ctxq_assets.inputs.battery import Context
+from ctxq_assets.inputs.chat.rendering import Inexpressible
 from ctxq_assets.inputs.queries import Query
-from ctxq_assets.inputs.template import ChatTemplate, Inexpressible, Spans, user
+from ctxq_assets.inputs.span_gate import Cut, SpanGate
+from ctxq_assets.inputs.template import ChatTemplate, Spans
 from ctxq_assets.tasks.grid import Line, PromptGrid
 from ctxq_resources.gates import Gate, require
 from ctxq_resources.model.identity import ModelIdentity
@@ -13,14 +15,18 @@ from ctxq_resources.model.identity import ModelIdentity
 def build_prompts(
     template: ChatTemplate, model: ModelIdentity, battery: list[Context], pool: list[Query]
 ) -> tuple[PromptGrid, Gate]:
+    """Return the genre's prompts, and the outcome of the `spans` gate on them."""
     texts = [query.text for query in pool]
+    gate = SpanGate(template)
+    faults = list(gate.between_turns())
     suffixes: dict[tuple[tuple[int, ...], int], int] = {}
 
     def line(spans: Spans) -> Line:
         pairs = zip(map(tuple, spans.suffixes), spans.headers)
         return Line(spans.prefix, [suffixes.setdefault(pair, len(suffixes)) for pair in pairs])
 
-    lines, faults, dropped = dict[str, Line](), list[str](), dict[str, str]()
+    lines: dict[str, Line] = {}
+    dropped: dict[str, str] = {}
     for index, context in enumerate(battery):
         try:
             spans = template.with_context(context.conversation, texts)
@@ -29,21 +35,24 @@ def build_prompts(
         except Inexpressible as reason:
             dropped[context.id] = str(reason)
             continue
-        # Every query of one context, and one query of every other.
-        faults += _span_faults(template, context, pool, spans, [index % len(pool)] if lines else range(len(pool)))
+        # The gate sees every query of the first context, and one query of each other.
+        sample = [index % len(pool)] if lines else range(len(pool))
+        faults += _context_faults(gate, context, pool, spans, sample)
         lines[context.id] = line(spans)
 
-    alone, left_out = {}, {}
-    for part, present in {"qry_i": template.with_empty_system, "qry_ii": template.without_system}.items():
+    alone: dict[str, Line] = {}
+    left_out: dict[str, str] = {}
+    for part, present, judge in (
+        ("qry_i", template.with_empty_system, gate.with_empty_system),
+        ("qry_ii", template.without_system, gate.without_system),
+    ):
         try:
             spans = present(texts)
         except Inexpressible as reason:
             left_out[part] = str(reason)
             continue
+        faults += [f"`{part}`, query `{pool[0].id}`: {fault}" for fault in judge(texts[0], Cut.of(spans, 0))]
         alone[part] = line(spans)
-        opening = template.encoder.swap(template.tokenizer.decode(spans.prefix)) + template.opener
-        if template.has_built_in(opening.replace("user", "")):
-            faults.append(f"a built-in system prompt crept into `{part}`")
     if not model.attention_only:
         left_out["qry_iii"] = "this architecture carries a recurrent state, which no attention mask can hide"
     grid = PromptGrid(
@@ -62,19 +71,9 @@ def build_prompts(
     return grid, require("spans", faults, f"C, Q and H make up the template's tokens in {len(lines)} contexts")
 
 
-def _span_faults(
-    template: ChatTemplate, context: Context, pool: list[Query], spans: Spans, sample: range | list[int]
+def _context_faults(
+    gate: SpanGate, context: Context, pool: list[Query], spans: Spans, sample: Sequence[int]
 ) -> Iterator[str]:
-    decode = template.tokenizer.decode
     for index in sample:
-        query, suffix, header = pool[index], spans.suffixes[index], spans.headers[index]
-        cell = f"context `{context.id}`, query `{query.id}`"
-        if template.own_tokens([*context.conversation, user(query.text)]) not in (
-            None,
-            spans.prefix + suffix,
-        ):
-            yield f"{cell}: the spans are not the template's own tokens"
-        # Through the tokenizer first, since it may normalise text.
-        own = decode(template.encoder.encode([query.text])[0][0])
-        if "".join(own.split()) not in "".join(decode(suffix[:-header]).split()):
-            yield f"{cell}: Q does not hold the whole query"
+        for fault in gate.in_context(context.conversation, pool[index].text, Cut.of(spans, index)):
+            yield f"context `{context.id}`, query `{pool[index].id}`: {fault}"

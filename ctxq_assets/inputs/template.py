@@ -1,25 +1,20 @@
-"""Find the spans C, Q and H in any chat template, by rendering it around a marker."""
+"""Cut a chat template's prompts into the spans C, Q and H."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import takewhile
 from os.path import commonprefix
 from typing import Any
 
-from jinja2 import TemplateError
-
-from ctxq_assets.inputs.battery import Message
-from ctxq_assets.inputs.encoding import PLACEHOLDER, Encoder
-
-MARKER = "Zq7ctxqMarker7qZ"
-TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
-ROLE_WORDS = 2  # a system turn's delimiters may spell this many words; more is a built-in prompt
-
-
-class Inexpressible(Exception):
-    """The template cannot show this. The message says why."""
+from ctxq_assets.inputs.chat.layout import find_layout, without_opener
+from ctxq_assets.inputs.chat.markers import find_markers
+from ctxq_assets.inputs.chat.pieces import Pieces
+from ctxq_assets.inputs.chat.rendering import QUERY, SYSTEM, Inexpressible, Message, Renderer, system, user
+from ctxq_assets.inputs.chat.stops import find_answer_format
+from ctxq_assets.inputs.encoding import Encoder, any_of
+from ctxq_resources.model.answer_format import AnswerFormat
 
 
 @dataclass(frozen=True)
@@ -31,88 +26,110 @@ class Spans:
     headers: list[int]  # the length of H
 
 
-def user(text: str) -> Message:
-    return {"role": "user", "content": text}
-
-
 class ChatTemplate:
-    """Text here is in the encoder's swapped form."""
+    """A template and a tokenizer. Every prompt is the template's own text for the whole conversation."""
 
-    def __init__(self, tokenizer: Any, options: dict[str, Any], date: str) -> None:
-        self.tokenizer, self.encoder = tokenizer, Encoder(tokenizer)
-        today = datetime.fromisoformat(date)
-        source = TODAY.sub(lambda call: repr(today.strftime(call[2])), tokenizer.get_chat_template())
-        self.options = {"enable_thinking": False, "chat_template": source, **options}
-        self.lead, _, self.ending = self.render([user(MARKER)]).rpartition(MARKER)
-        self.header = self._beyond(self.ending, self.render([user(MARKER)], False).rpartition(MARKER)[2])
-        bos = self.encoder.swap(tokenizer.bos_token or "")
-        self.bos = bos if self.lead.startswith(bos) and bos not in self.header else ""
-        exchange = [user("a"), {"role": "assistant", "content": MARKER}]
-        between = self.render([*exchange, user(MARKER)]).split(MARKER)[-2]
-        self.opener = self._beyond(between, self.render(exchange, False).rpartition(MARKER)[2]).removeprefix(self.bos)
-        if not self.lead.endswith(self.opener):  # the template closes a finished turn only when another follows
-            self.opener = commonprefix([self.lead[::-1], self.opener[::-1]])[::-1]
+    def __init__(self, tokenizer: Any, source: str, options: Mapping[str, Any], date: str) -> None:
+        self.tokenizer = tokenizer
+        self.encoder = Encoder(tokenizer, source)
+        self.renderer = Renderer(tokenizer, source, options, date)
+        self._pieces = Pieces(self.encoder.controls)
+        self.layout = find_layout(self.renderer, self._pieces)
+        self.markers = find_markers(self.renderer, self.layout, self._pieces, tokenizer.get_added_vocab())
+        reasoning = self.markers.reasoning
+        self._reasoning_marker = any_of([reasoning.opener, reasoning.closer] if reasoning else [])
 
-    def render(self, messages: Sequence[Message], header: bool = True) -> str:
-        hidden = [message | {"content": self.encoder.swap(message["content"])} for message in messages]
-        try:
-            text = self.tokenizer.apply_chat_template(
-                hidden, tokenize=False, add_generation_prompt=header, **self.options
-            )
-        except TemplateError as error:
-            raise Inexpressible(f"the chat template refuses it ({error})") from None
-        return self.encoder.swap(text)
+    def answer_format(self, declared: Collection[int], asked: Sequence[str] = ()) -> AnswerFormat:
+        """Return where answers stop, given the model's declared stop tokens and the study's own stops."""
+        return find_answer_format(self.tokenizer, self.layout, self.markers, self._pieces, declared, asked)
 
-    def own_tokens(self, messages: Sequence[Message]) -> list[int] | None:
-        """What Transformers itself makes of a conversation; None if it would misread control-token text."""
-        if any(self.encoder.pattern.search(message["content"]) for message in messages):
-            return None
-        return self.tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, return_dict=False, **self.options
-        )
-
-    def _beyond(self, text: str, other: str) -> str:
-        """What `text` has after the whole tokens that it shares with `other`."""
-        shared, ends = len(commonprefix([text, other])), self.encoder.encode([text])[0][1]
-        return text[shared if shared == len(other) else max([0, *(end for end in ends if end <= shared)]) :]
-
-    def with_context(self, conversation: list[Message], queries: Sequence[str]) -> Spans:
-        lead, _, ending = self.render([*conversation, user(MARKER)]).rpartition(MARKER)
-        if ending != self.ending:
-            raise Inexpressible("the chat template puts part of it after the query")
-        if any(turn["role"] == "system" and turn["content"] not in lead for turn in conversation):
+    def with_context(self, conversation: Sequence[Message], queries: Sequence[str]) -> Spans:
+        """Put each query after the conversation."""
+        hidden = [self._hidden(message) for message in conversation]
+        text = self.renderer.render([*hidden, user(QUERY)])
+        roles = {message["role"] for message in conversation}
+        if "system" in roles and not self.layout.shows_system:
             raise Inexpressible("the chat template drops its system prompt")
-        # Where the system prompt is folded into the user's turn, C runs through it.
-        boundary = len(lead.removesuffix(self.opener))
-        return self._split([self.render([*conversation, user(query)]) for query in queries], boundary)
+        if "assistant" in roles and not self.layout.shows_earlier_turns:
+            raise Inexpressible("the chat template drops its earlier turns")
+        lead, _, ending = text.rpartition(QUERY)
+        if ending != self.layout.user_closer + self._header_of(ending):
+            raise Inexpressible("the chat template puts part of it after the query")
+        # Where the system prompt is folded into the user's turn, no opener ends the lead, and C runs through it.
+        context = without_opener(lead, self.layout.user_opener)
+        return self._split(context, [self._prompt(hidden, query) for query in queries])
 
     def with_empty_system(self, queries: Sequence[str]) -> Spans:
-        """Presentation (i)."""
-        conversation = [{"role": "system", "content": ""}]
-        marked = self.render([{"role": "system", "content": MARKER}, user("a")]).count(MARKER)
-        lead = self.render([*conversation, user(MARKER)]).rpartition(MARKER)[0]
-        block = lead.removesuffix(self.opener).removeprefix(self.bos)
-        if not (marked and block and lead.endswith(self.opener)):
+        """Give presentation (i): a system turn with no words, and then the query."""
+        layout = self.layout
+        lead = self.renderer.render([system(""), user(QUERY)]).rpartition(QUERY)[0]
+        context = without_opener(lead, layout.user_opener)
+        turn = context.removeprefix(layout.opening)
+        folded = context == lead
+        if folded or not turn.strip() or not layout.shows_system:
             raise Inexpressible("the chat template writes no system turn for an empty system prompt")
-        if self.has_built_in(block):
+        filled = self.renderer.render([system(SYSTEM), user(QUERY)]).rpartition(QUERY)[0]
+        if self._has_own_words(turn) or self._pieces.words(filled.replace(SYSTEM, " ")) != self._pieces.words(lead):
             raise Inexpressible("the chat template writes its own text into an empty system turn")
-        return self.with_context(conversation, queries)
+        return self.with_context([system("")], queries)
 
     def without_system(self, queries: Sequence[str]) -> Spans:
-        """Presentation (ii)."""
-        texts = [self.bos + self.opener + self.render([user(query)])[len(self.lead) :] for query in queries]
-        return self._split(texts, len(self.bos))
+        """Give presentation (ii): the opening tokens, and then the query's turn."""
+        lead = self.renderer.render([user(QUERY)]).rpartition(QUERY)[0]
+        opener = lead.removeprefix(without_opener(lead, self.layout.user_opener)) or self.layout.user_opener
+        start = self.layout.opening + opener
+        return self._split(self.layout.opening, [start + self._prompt([], query)[len(lead) :] for query in queries])
 
-    def has_built_in(self, text: str) -> bool:
-        return len(set(re.findall(r"[^\W\d_]+", re.sub(PLACEHOLDER, " ", text)))) > ROLE_WORDS
+    def encode_answer(self, text: str) -> list[int]:
+        """Tokenise what a model wrote. The markers of its reasoning become tokens, and all else stays text."""
+        return self.encoder.encode([self.encoder.swap(self.encoder.hide(text, self.markers_in(text)))])[0].ids
 
-    def _split(self, texts: list[str], boundary: int) -> Spans:
-        """A token that straddles a boundary goes to the later span, for every query alike."""
+    def markers_in(self, answer: str) -> list[str]:
+        """Return the tags that count as tokens in an answer: those that mark reasoning, if it has any."""
+        return self._pieces.tags(self.markers.text) if self._reasoning_marker.search(answer) else []
+
+    def _hidden(self, message: Message) -> Message:
+        """Hide control-token text. An answer's reasoning stays in sight, for the template to keep or drop."""
+        content = message["content"]
+        visible = self.markers_in(content) if message["role"] == "assistant" else []
+        return {**message, "content": self.encoder.hide(content, visible)}
+
+    def _prompt(self, hidden: Sequence[Message], query: str) -> str:
+        return self.renderer.render([*hidden, self._hidden(user(query))])
+
+    def _header_of(self, text: str) -> str:
+        """Return the header that ends a prompt. Words such as `/think` can change how it opens the reasoning."""
+        header = self.layout.header
+        if text.endswith(header):
+            return header
+        role = self._reasoning_marker.split(header)[0].rstrip()
+        if role and role in text:
+            rest = text.rpartition(role)[2]
+            if not self._reasoning_marker.sub("", rest).strip():
+                return role + rest
+        raise Inexpressible("the chat template puts part of it after the query")
+
+    def _has_own_words(self, turn: str) -> bool:
+        """Tell whether an empty system turn has words besides its role's name and its closer."""
+        pieces, opener = self._pieces, self.layout.user_opener
+        if pieces.words(opener):  # the role's name, however long, ends with the same mark as the user's
+            mark = "".join(reversed(list(takewhile(lambda p: not pieces.is_word(p), reversed(pieces.split(opener))))))
+            name, found, rest = turn.partition(mark.strip(" ") or "\n")
+            if found and not re.search(r"\S\n+\S", name):
+                turn = rest
+        allowed = {"system", *pieces.words(self.layout.user_closer)}
+        return any(word.lower() not in allowed for word in pieces.words(turn))
+
+    def _split(self, context: str, prompts: list[str]) -> Spans:
+        """Cut prompts that start with `context`. A token across a boundary goes to the later span, for all alike."""
+        swap = self.encoder.swap
+        texts = [swap(prompt) for prompt in prompts]
         encoded = self.encoder.encode(texts)
-        prefix = list(commonprefix([ids[: bisect_right(ends, boundary)] for ids, ends in encoded]))
-        # A template with no assistant header answers from its last delimiter.
-        headers = [
-            max(1, len(ids) - bisect_right(ends, len(text) - len(self.header)))
-            for text, (ids, ends) in zip(texts, encoded)
-        ]
-        return Spans(prefix, [ids[len(prefix) :] for ids, _ in encoded], headers)
+        boundary = len(swap(context))
+        prefix = list(commonprefix([tokens.ids[: bisect_right(tokens.ends, boundary)] for tokens in encoded]))
+        headers = []
+        for prompt, text, tokens in zip(prompts, texts, encoded):
+            start = len(text) - len(swap(self._header_of(prompt)))
+            # A template with no header answers from its last token.
+            headers.append(max(1, len(tokens.ids) - bisect_right(tokens.ends, start)))
+        return Spans(prefix, [tokens.ids[len(prefix) :] for tokens in encoded], headers)

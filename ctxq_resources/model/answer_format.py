@@ -55,6 +55,12 @@ class AnswerFormat:
         """All of this format that decides what is generated, and so belongs in the key of stored answers."""
         return [*self.stop_ids, *self.stop_texts]
 
+    @property
+    def markers(self) -> list[str]:
+        """Every text that is looked for among generated tokens."""
+        reasoning = [self.reasoning.opener, self.reasoning.closer] if self.reasoning else []
+        return [text for text in (*self.stop_texts, *reasoning, self.answer_opener, *self.answer_closers) if text]
+
     def has_stopped(self, generated: Sequence[int]) -> bool:
         """Tell whether the newest token completes a stop. An engine asks after each token."""
         if generated[-1] in self.stop_ids:

@@ -1,0 +1,1 @@
+"""What a chat template writes, and how ctxq learns that from the template itself."""
