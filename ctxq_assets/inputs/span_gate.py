@@ -65,9 +65,9 @@ class SpanGate:
         starts_header = own.first_solid(cut.header)
 
         starts_query = own.first_solid(cut.query)
-        if own.controls_in([starts_query]) and starts_query != starts_header:
-            if starts_query in map(own.first_solid, after_answer):
-                yield "Q starts with the closer of the turn before it"
+        closers = own.controls_in([own.first_solid(tokens) for tokens in after_answer])
+        if starts_query in closers and starts_query != starts_header:
+            yield "Q starts with the closer of the turn before it"
 
         ends_context = own.first_solid(cut.context[::-1])
         if ends_context != own.tokenizer.bos_token_id and not own.solid(cut.context).endswith(SAMPLE_ANSWER):

@@ -83,7 +83,8 @@ TEMPLATES = COMMON | {
     "long_role_names": each(TURN.replace("{{ m.role }}", "{{ m.role }} speaking as={{ m.role }} now"))
     + on_request("<|open|>assistant speaking as=assistant now\n"),
     "bos_in_each_turn": each(
-        "{% if m.role == 'user' %}<s>[INST]{{ m.content }}[/INST]{% elif m.role == 'assistant' %}{{ m.content }}</s>{% endif %}"
+        "{% if m.role == 'user' %}<s>[INST]{{ m.content }}[/INST]"
+        "{% elif m.role == 'assistant' %}{{ m.content }}</s>{% endif %}"
     ),
     "counted": each(
         "{% if m.role == 'user' %}Round {{ loop.index }}: {{ m.content }}\n"
@@ -101,9 +102,12 @@ TEMPLATES = COMMON | {
     # A word in the system prompt decides whether the header opens the reasoning.
     "switched_thinking": each(TURN)
     + on_request(HEADER + "<think>{% if '/think' not in messages[0].content %}</think>{% endif %}"),
+    "forced_by_its_own_tag": each(TURN) + "{# <|reason_end|> #}" + on_request(HEADER + "<|reason|>"),
+    "thinking_off_by_a_tag": each(TURN) + on_request(HEADER + "<|no_think|>"),
     # Its reasoning has tags that no table knows, and they are not tokens.
     "own_tags": each(
-        "<|open|>{{ m.role }}\n{% if m.reasoning_content %}<my:thought>{{ m.reasoning_content }}</my:thought>{% endif %}"
+        "<|open|>{{ m.role }}\n"
+        "{% if m.reasoning_content %}<my:thought>{{ m.reasoning_content }}</my:thought>{% endif %}"
         "{{ m.content }}<|close|>\n"
     )
     + on_request(HEADER),

@@ -9,15 +9,16 @@ from ctxq_assets.inputs.chat.pieces import Pieces, between
 from ctxq_assets.inputs.chat.rendering import ANSWER, QUESTION, REASONING, Renderer, assistant, user
 from ctxq_resources.model.answer_format import Reasoning
 
-NAMES_REASONING = re.compile("think|thought|reason", re.IGNORECASE)
+NAMES_REASONING = re.compile("(?<!no)(?<!no_)(think|thought|reason)", re.IGNORECASE)
+NAMES_AN_END = re.compile("/|end|close|stop", re.IGNORECASE)
 NAMES_A_CHANNEL = re.compile("channel|final", re.IGNORECASE)
-# For templates that never write reasoning themselves, and whose closer is not the opener with a slash.
+# For templates that never write reasoning themselves. These count even where they are not tokens.
 KNOWN_BLOCKS = (
     ("<think>", "</think>"),
-    ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("<|inner_prefix|>", "<|inner_suffix|>"),
     ("<|channel>", "<channel|>"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("◁think▷", "◁/think▷"),
     ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),
 )
@@ -50,32 +51,32 @@ def find_markers(renderer: Renderer, layout: Layout, pieces: Pieces, added_token
     """Ask the template to show an answer with reasoning. If it will not, go by the names of its tags."""
     reasoned = assistant(ANSWER, reasoning_content=REASONING, reasoning=REASONING, thinking=REASONING)
     shown = renderer.attempt([user(QUESTION), reasoned], header=False, enable_thinking=True)
-    before, separator = between(shown, QUESTION, REASONING), between(shown, REASONING, ANSWER)
+    before = (between(shown, QUESTION, REASONING) or "").removeprefix(layout.user_closer)
+    separator = between(shown, REASONING, ANSWER) or ""
     # What an earlier answer has in front of its words, and the header lacks, the model must write itself.
     unwritten = pieces.beyond(layout.assistant_opener, layout.header)
 
-    if before is not None and separator is not None and separator.strip():
-        before = before.removeprefix(layout.user_closer)
-        if unwritten.strip() and separator.endswith(layout.assistant_opener) and layout.header in separator:
-            # The answer is a second message of the assistant's, in another channel.
-            opener = pieces.beyond(before, layout.header).strip()
-            return Markers(Reasoning(opener or unwritten, unwritten.strip(), always=True), separator)
-        block = _shown_block(before, separator, layout, pieces)
-    elif pieces.tags(unwritten) and NAMES_A_CHANNEL.search(unwritten):
+    # With channels, the answer is a message of its own, which opens as any answer does.
+    if unwritten.strip() and separator.endswith(layout.assistant_opener) and layout.header in separator:
+        opener = pieces.beyond(before, layout.header).strip()
+        return Markers(Reasoning(opener or unwritten, unwritten.strip(), always=True), separator)
+    if not separator.strip() and pieces.tags(unwritten) and NAMES_A_CHANNEL.search(unwritten):
         channel = Reasoning(pieces.first(unwritten), unwritten.strip(), always=True)
         return Markers(channel, layout.assistant_closer + layout.assistant_opener)
+
+    if separator.strip():
+        block: Reasoning | None = _shown_block(before, separator, layout, pieces)
     else:
         block = _named_block(renderer.source, layout.header, pieces, added_tokens)
-
     if block is None:
         return Markers(answer_opener=_marker(unwritten, pieces))
-    answer_opener = _marker((separator or layout.assistant_opener).partition(block.closer)[2], pieces)
-    if block.closer not in (separator or layout.assistant_opener):
-        answer_opener = _marker(unwritten, pieces)
     for opener, closer in KNOWN_WRAPPERS:
         if closer in renderer.source:
             return Markers(block, block.closer, opener, closer)
-    return Markers(block, block.closer, answer_opener)
+    for text in (separator, layout.assistant_opener):
+        if block.closer in text:
+            return Markers(block, block.closer, _marker(text.partition(block.closer)[2], pieces))
+    return Markers(block, block.closer, _marker(unwritten, pieces))
 
 
 def _marker(text: str, pieces: Pieces) -> str:
@@ -106,10 +107,12 @@ def _through_name(run: list[str], pieces: Pieces) -> list[str]:
 
 def _named_block(source: str, header: str, pieces: Pieces, added_tokens: Collection[str]) -> Reasoning | None:
     """Find a pair of tags that the header opens, or else that the template or the vocabulary knows."""
-    named = [tag for tag in (*pieces.tags(header), *added_tokens) if NAMES_REASONING.search(tag) and "/" not in tag]
-    slashed = [(tag, re.sub(r"^[<\[|]+", r"\g<0>/", tag)) for tag in named if tag[0] in "<["]
-    blocks = [*KNOWN_BLOCKS, *slashed]
-    in_header = [(opener, closer) for opener, closer in blocks if opener in header or closer in header]
-    known = [(opener, closer) for opener, closer in blocks if closer in source or closer in added_tokens]
-    found = [block for block in in_header if block in known] + in_header + known
+    named = [tag for tag in (*pieces.tags(header), *added_tokens) if tag[0] in "<[" and NAMES_REASONING.search(tag)]
+    openers = [tag for tag in named if not NAMES_AN_END.search(tag)]
+    slashed = [(tag, re.sub(r"^[<\[|]+", r"\g<0>/", tag)) for tag in openers]
+    otherwise = [(opener, closer) for opener in openers for closer in named if NAMES_AN_END.search(closer)]
+    known = [block for block in (*KNOWN_BLOCKS, *slashed, *otherwise) if block[1] in source or block[1] in added_tokens]
+    # A header that ends with an opener starts the reasoning, though the closer is known only by its form.
+    last = [block for block in (*KNOWN_BLOCKS, *slashed) if header.rstrip().endswith(block[0])]
+    found = [block for block in known if block[0] in header or block[1] in header] + last + known
     return Reasoning(*found[0]) if found else None
