@@ -8,16 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctxq_assets.inputs.span_gate import Cut
+from ctxq_assets.inputs.template import ChatTemplate
 from ctxq_resources.errors import InputError
 from ctxq_resources.model.answer_format import AnswerFormat
-from tests.support.templates import TEMPLATES, chat
+from tests.support.templates import DATE, TEMPLATES, chat
 
 FINAL = "<|channel|>final<|text|>"
 ANALYSIS = "<|channel|>analysis<|text|>hm<|close|><|open|>assistant"
 
 
 def format_of(template, declared=("</s>",), asked=()):
-    found = template.answer_format(template.tokenizer.convert_tokens_to_ids(list(declared)), asked)
+    tokenizer, renderer = template.tokenizer, template.renderer
+    stops = {"declared_stops": tokenizer.convert_tokens_to_ids(list(declared)), "asked_stops": asked}
+    found = ChatTemplate(tokenizer, renderer.source, renderer.options, DATE, **stops).answer_format
     return AnswerFormat.of(json.loads(json.dumps(asdict(found))))
 
 
@@ -102,7 +105,7 @@ def test_a_stop_that_could_never_be_seen_is_refused():
 @settings(max_examples=100)
 @given(st.lists(st.sampled_from(["\n", "\n\n", ".", "User", "Us", "er", ":", " ", "é", "a"]), min_size=1, max_size=12))
 def test_a_stop_text_is_seen_however_it_is_tokenised(parts):
-    tokenizer, answer_format = chat("plain").tokenizer, format_of(chat("plain"))
+    tokenizer, answer_format = chat("plain").tokenizer, chat("plain").answer_format
     tokens = [token for part in [*parts, "\n", "User", ":"] for token in tokenizer.encode(part)]
     stopped = next(count for count in range(1, len(tokens) + 1) if answer_format.has_stopped(tokens[:count]))
     assert "\nUser:" in tokenizer.decode(tokens[:stopped])
@@ -115,4 +118,4 @@ def test_a_stop_text_is_seen_however_it_is_tokenised(parts):
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_format_survives_json(name):
-    assert format_of(chat(name), declared=[]) == chat(name).answer_format([])
+    assert format_of(chat(name), declared=[]) == chat(name).answer_format

@@ -11,7 +11,7 @@ from ctxq_assets.inputs.sources import Reader
 from ctxq_assets.study.sources import Source
 from tests.support.files import json_lines, save
 
-MODEL = SimpleNamespace(vocabulary=256, stop_ids=[2])
+MODEL = SimpleNamespace(vocabulary=256)
 TEXTS = [" Water.", "  No, thanks.\n", "a\r\nb\r\n", "None"]
 RECORDS = [{"context_id": "cook", "query_id": f"q{number}", "text": text} for number, text in enumerate(TEXTS)]
 FRAME = pd.DataFrame(RECORDS)
@@ -38,7 +38,7 @@ def test_an_answer_keeps_its_outer_spaces_and_line_ends(tmp_path, name):
 def test_other_names_samples_and_token_ids(tmp_path):
     rows = 'who,query_id,sample,reply,token_ids\ncook,q0,1.0,a,\ncook,q0,2,ignored,"[98, 2, 99]"\ncook,q1,,,[]\n'
     found = answers(tmp_path, "a.csv", rows, column="reply", columns={"context_id": "who"})
-    assert found == {Cell("cook", "q0", 1): "a", Cell("cook", "q0", 2): "b", Cell("cook", "q1", 0): ""}
+    assert found == {Cell("cook", "q0", 1): "a", Cell("cook", "q0", 2): "b\x02c", Cell("cook", "q1", 0): ""}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The completions: each cell's answer."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,44 @@ from ctxq_assets.assets.inputs.model_files import model_location
 from ctxq_assets.assets.inputs.stored import battery_facts, grid_of, imports_of, prompts_node, prompts_of, queries_of
 from ctxq_assets.assets.work.model import ModelAsset, blank_order, complete
 from ctxq_assets.lineage.node import Node
-from ctxq_assets.lineage.rows import Batches, columns
+from ctxq_assets.lineage.rows import NOTES, Batches, columns
 from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
 from ctxq_assets.study.model import Generation
 from ctxq_assets.study.rounds import ROOT, Round
 from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.backlog import Backlog
-from ctxq_assets.tasks.grid import Imports
+from ctxq_assets.tasks.grid import Imports, PromptGrid
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_resources.model.identity import load_tokenizer
 from ctxq_resources.store.revisions import Manifest, Output
 
 AnswersByPrompt = dict[str, list[int] | None]  # None stands for a cell whose target was imported without its answer
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What the model wrote for one prompt."""
+
+    tokens: list[int] | None  # up to the end of the answer; None if only its target was imported
+    start: int | None  # where the answer starts among them; None if the model never got that far
+    length: int  # of the answer
+
+    @property
+    def unreached(self) -> bool:
+        return self.start is None
+
+    @property
+    def before_answer(self) -> list[int]:
+        return (self.tokens or [])[: self.start]
+
+    @property
+    def answer(self) -> list[int] | None:
+        return None if self.tokens is None else self.tokens[len(self.before_answer) :]
+
+    def is_cut(self, cap: int) -> bool:
+        """Tells whether the answer ended only because generation met the cap."""
+        return self.length > 0 and len(self.before_answer) + self.length == cap
 
 
 class Completions(ModelAsset):
@@ -31,8 +58,9 @@ class Completions(ModelAsset):
     tables = {
         "completions": columns(
             "round genre context_id query_id query:text text:text token_ids:ints cut:bool empty:bool imported:bool "
-            "hidden:bool"
+            "hidden:bool reasoning:text answer_start:int unreached:bool"
         ),
+        "notes": NOTES,
         "answer_shifts": columns("round genre context_id family changed distance"),
     }
 
@@ -54,28 +82,34 @@ class Completions(ModelAsset):
         known = Backlog(step.store, [order]).answers(order)
         answers: AnswersByPrompt = {key: known[key] for key in grid.by_key}
         tokenizer = load_tokenizer(grid.model, model_location(step.project, grid.model))
-        texts = {
-            key: tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
-            for key, tokens in answers.items()
-            if tokens is not None
-        }
-        lengths = [_length(key, answers, imports) for key in answers]
+        completions = completions_in(grid, answers, imports)
+        decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+        texts = {key: decode(one.answer) for key, one in completions.items() if one.answer is not None}
+        reasoning = {key: decode(one.before_answer) for key, one in completions.items() if one.before_answer}
         facts = {
             "answers": len(answers),
-            "empty": lengths.count(0),
-            "cut": lengths.count(step.round.generation.max_tokens),
+            "empty": sum(one.length == 0 for one in completions.values()),
+            "unreached": sum(one.unreached for one in completions.values()),
+            "cut": sum(one.is_cut(step.round.generation.max_tokens) for one in completions.values()),
             "imported": len(imports.answers.keys() | imports.targets.keys()),
-            "shelves": [order.answer_shelf(step.store, grid.model, again).folder for again in (False, True)],
+            "shelves": [order.answer_shelf(step.store, grid, again).folder for again in (False, True)],
         }
-        return Output({"answers": step.store.put_json(answers), "texts": step.store.put_json(texts)}, facts)
+        files = {"answers": step.store.put_json(answers), "texts": step.store.put_json(texts)}
+        if reasoning:
+            files["reasoning"] = step.store.put_json(reasoning)
+        return Output(files, facts)
 
     def shelves(self, manifest: Manifest) -> list[str]:
         return manifest.info["shelves"]
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         answers = step.store.get_json(manifest.files["answers"])
-        yield "completions", _completion_rows(step, answers, step.store.get_json(manifest.files["texts"]))
-        yield "answer_shifts", _shift_rows(step, answers)
+        completions = completions_in(grid_of(step), answers, imports_of(step))
+        rows = _completion_rows(step, manifest, completions)
+        yield "completions", rows
+        yield "answer_shifts", _shift_rows(step, completions)
+        if grid_of(step).answer_format.reasoning and any(row["reasoning"] or row["unreached"] for row in rows):
+            yield "notes", [{"note": _reasoning_note(step, rows)}]
 
     def pinned_rows(self, step: Step, manifest: Manifest) -> Batches:
         if manifest == step.find(completions_node(step.round, step.node.genre)):  # not another ancestor's answers
@@ -93,39 +127,63 @@ def settled_answers(step: Step) -> str | None:
     return prompts_of(step).files["answers"] if step.round.generator == ROOT else None
 
 
-def _length(key: str, answers: AnswersByPrompt, imports: Imports) -> int:
-    answer = answers[key]
-    return imports.targets[key]["tokens"] if answer is None else len(answer)
+def completions_in(grid: PromptGrid, answers: AnswersByPrompt, imports: Imports) -> dict[str, Completion]:
+    """Divides what was generated for each prompt into the answer and what came before it."""
+    completions = {}
+    for key, generated in answers.items():
+        if generated is None:
+            completions[key] = Completion(None, 0, imports.targets[key]["tokens"])
+        elif answer := grid.divide(grid.by_key[key], generated):
+            completions[key] = Completion(generated[: answer.stop], answer.start, answer.stop - answer.start)
+        else:
+            completions[key] = Completion(generated, None, 0)
+    return completions
 
 
-def _completion_rows(step: Step, answers: AnswersByPrompt, texts: dict[str, str]) -> list[dict[str, Any]]:
+def _completion_rows(step: Step, manifest: Manifest, completions: dict[str, Completion]) -> list[dict[str, Any]]:
     grid, imports, queries = grid_of(step), imports_of(step), queries_of(step)
+    texts = step.store.get_json(manifest.files["texts"])
+    reasoning = step.store.get_json(manifest.files["reasoning"]) if "reasoning" in manifest.files else {}
     hidden, rows = step.study.genres[step.node.genre].hidden, []
     for context, line in zip(grid.contexts, grid.prompts):
         for query, prompt in zip(queries, line):
-            length = _length(prompt.key, answers, imports)
+            completion = completions[prompt.key]
             rows.append(
                 {
                     "context_id": context,
                     "query_id": query.id,
                     "query": query.text,
                     "text": texts.get(prompt.key),
-                    "token_ids": answers[prompt.key],
-                    "cut": length == step.round.generation.max_tokens,
-                    "empty": length == 0,
+                    "token_ids": completion.tokens,
+                    "cut": completion.is_cut(step.round.generation.max_tokens),
+                    "empty": completion.length == 0,
                     "imported": prompt.key in imports.answers or prompt.key in imports.targets,
                     "hidden": hidden,
+                    "reasoning": reasoning.get(prompt.key),
+                    "answer_start": completion.start,
+                    "unreached": completion.unreached,
                 }
             )
     return rows
 
 
-def _shift_rows(step: Step, answers: AnswersByPrompt) -> list[dict[str, Any]]:
+def _reasoning_note(step: Step, rows: list[dict[str, Any]]) -> str:
+    note = "The model writes its reasoning first, and each target is the mean over the answer after it."
+    if unreached := sum(row["unreached"] for row in rows):
+        note += (
+            f" {unreached:,} of {len(rows):,} cells never reached their answer, and are left out. "
+            f"Reasoning counts towards `generation.max_tokens`, which is {step.round.generation.max_tokens:,}."
+        )
+    return note
+
+
+def _shift_rows(step: Step, completions: dict[str, Completion]) -> list[dict[str, Any]]:
     """Compares each context's answers with the default context's, query by query."""
     grid, default = grid_of(step), battery_facts(step).default_context
     if default is None or default not in grid.contexts:
         return []
-    by_context = [[answers[prompt.key] for prompt in line] for line in grid.prompts]
+    answers = {key: one.answer for key, one in completions.items() if not one.unreached}
+    by_context = [[answers.get(prompt.key) for prompt in line] for line in grid.prompts]
     reference, rows = by_context[grid.contexts.index(default)], []
     for context, family, own in zip(grid.contexts, grid.families, by_context):
         pairs = [(a, b) for a, b in zip(own, reference) if a is not None and b is not None]

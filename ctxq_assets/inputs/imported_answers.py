@@ -59,22 +59,15 @@ def read_answer(row: Row, model: ModelIdentity, tokenize: Tokenize) -> list[int]
             row.where,
             f"`text` is {text}, which may mean that the answer is missing. Delete the row, or give its `token_ids`",
         )
-    return _without_stop(tokenize(text), model)
+    return tokenize(text)
 
 
 def read_token_ids(row: Row, model: ModelIdentity) -> list[int] | None:
-    """Return a row's `token_ids` up to the first stop token, or None if it has none."""
+    """Return a row's `token_ids`, or None if it has none."""
     tokens = row.nested("token_ids")
     if tokens is None:
         return None
     integers = isinstance(tokens, list) and all(type(token) is int for token in tokens)
     if not (integers and all(0 <= token < model.vocabulary for token in tokens)):
         raise RowError(row.where, f"`token_ids` must be a list of integers under {model.vocabulary}")
-    return _without_stop(tokens, model)
-
-
-def _without_stop(tokens: list[int], model: ModelIdentity) -> list[int]:
-    for position, token in enumerate(tokens):
-        if token in model.stop_ids:
-            return tokens[:position]
     return tokens

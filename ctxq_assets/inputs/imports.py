@@ -4,8 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ctxq_assets.inputs.encoding import Encoder
-from ctxq_assets.inputs.imported_answers import Cell, completion_rows, read_answer, read_token_ids
+from ctxq_assets.inputs.imported_answers import Cell, Tokenize, completion_rows, read_answer, read_token_ids
 from ctxq_assets.inputs.problems import RowError, RowProblems, collecting
 from ctxq_assets.inputs.sources import Reader, local_path
 from ctxq_assets.inputs.tables import Row, read_table
@@ -22,7 +21,7 @@ def read_imports(
     genre: Genre,
     grid: PromptGrid,
     query_ids: Collection[str] | None,
-    encoder: Encoder,
+    tokenize: Tokenize,
     problems: list[str],
 ) -> Imports:
     """Return a genre's imported work, and add a line to `problems` for each cause of a fault in it.
@@ -36,7 +35,7 @@ def read_imports(
             for row in completion_rows(reader, genre.completions):
                 with matcher.faults.collecting():
                     if key := matcher.key_of(row):
-                        tokens = read_answer(row, grid.model, lambda text: encoder.encode([text])[0][0])
+                        tokens = read_answer(row, grid.model, tokenize)
                         matcher.add_answer(row, key, tokens)
     if genre.targets:
         folder = local_path(reader.base, genre.targets.folder)
@@ -82,6 +81,7 @@ class _Matcher:
         return None
 
     def add_answer(self, row: Row, key: str, tokens: list[int]) -> None:
+        tokens = self.grid.answer_format.trim(tokens)
         first = self.answer_rows.setdefault(key, row)
         if self.imports.answers.setdefault(key, tokens) == tokens:
             return
@@ -108,7 +108,7 @@ class _Matcher:
         if answer is not None and len(answer) != length:
             cause = (
                 f"the array has {length} tokens and the answer has {len(answer)}. "
-                "It must hold the answer's positions alone, without the stop token"
+                "It must hold the generated positions alone, with any reasoning and without the stop token"
             )
             raise RowError(row.where, cause, kind="another length")
         if key in self.imports.targets and self.imports.targets[key]["tokens"] != length:

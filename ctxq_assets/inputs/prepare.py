@@ -12,7 +12,7 @@ from ctxq_assets.inputs.problems import collecting
 from ctxq_assets.inputs.prompts import build_prompts
 from ctxq_assets.inputs.queries import Query
 from ctxq_assets.inputs.sources import Reader
-from ctxq_assets.inputs.template import ChatTemplate, Inexpressible
+from ctxq_assets.inputs.template import open_template
 from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.grid import Imports, PromptGrid
 from ctxq_resources.errors import InputError
@@ -39,7 +39,7 @@ def prepare(study: Study, path: Path, store: Store, location: str, identify: Cal
     with collecting(problems, f"{path}: "):
         model = identify()
         problems += [f"{path}: {problem}" for problem in layer_problems(study, model.layers)]
-        template = _open_template(study, model, location)
+        template = open_template(load_tokenizer(model, location), model, study.model, path.parent)
     # With no tokenizer, words stand in for tokens, so that the files' own problems are still found.
     count_tokens = template.encoder.count if template else _count_words
 
@@ -61,20 +61,13 @@ def prepare(study: Study, path: Path, store: Store, location: str, identify: Cal
             if sound_battery:
                 problems += _family_problems(grid, prepared.battery)
             query_ids = pool.source_ids if sound_battery and pool.sound else None
-            imports = read_imports(reader(name), study.genres[name], grid, query_ids, template.encoder, problems)
+            imports = read_imports(reader(name), study.genres[name], grid, query_ids, template.encode_answer, problems)
             prepared.prompts[name] = grid, gate, imports
     if prepared.prompts:
         problems += window_problems(study, model.window, _longest_prompts(prepared))
     if problems:
         raise InputError(problems)
     return prepared
-
-
-def _open_template(study: Study, model: ModelIdentity, location: str) -> ChatTemplate:
-    try:
-        return ChatTemplate(load_tokenizer(model, location), study.model.template_options, model.date)
-    except (Inexpressible, TypeError, IndexError) as error:
-        raise InputError(f"the chat template cannot render a plain conversation: {error}") from error
 
 
 def _count_words(texts: list[str]) -> list[int]:

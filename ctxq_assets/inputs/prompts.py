@@ -57,6 +57,7 @@ def build_prompts(
         left_out["qry_iii"] = "this architecture carries a recurrent state, which no attention mask can hide"
     grid = PromptGrid(
         model=model,
+        answer_format=template.answer_format,
         contexts=list(lines),
         families=[context.family for context in battery if context.id in lines],
         queries=[query.id for query in pool],

@@ -6,15 +6,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from os.path import commonprefix
+from pathlib import Path
 from typing import Any
 
 from ctxq_assets.inputs.chat.layout import find_layout, without_opener
 from ctxq_assets.inputs.chat.markers import find_markers
 from ctxq_assets.inputs.chat.pieces import Pieces
 from ctxq_assets.inputs.chat.rendering import QUERY, SYSTEM, Inexpressible, Message, Renderer, system, user
+from ctxq_assets.inputs.chat.source import find_template
 from ctxq_assets.inputs.chat.stops import find_answer_format
 from ctxq_assets.inputs.encoding import Encoder, any_of
-from ctxq_resources.model.answer_format import AnswerFormat
+from ctxq_assets.study.model import Model
+from ctxq_resources.errors import InputError
+from ctxq_resources.model.identity import ModelIdentity
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,16 @@ class Spans:
 class ChatTemplate:
     """A template and a tokenizer. Every prompt is the template's own text for the whole conversation."""
 
-    def __init__(self, tokenizer: Any, source: str, options: Mapping[str, Any], date: str) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        source: str,
+        options: Mapping[str, Any],
+        date: str,
+        *,
+        declared_stops: Collection[int] = (),
+        asked_stops: Sequence[str] = (),
+    ) -> None:
         self.tokenizer = tokenizer
         self.encoder = Encoder(tokenizer, source)
         self.renderer = Renderer(tokenizer, source, options, date)
@@ -38,10 +51,9 @@ class ChatTemplate:
         self.markers = find_markers(self.renderer, self.layout, self._pieces, tokenizer.get_added_vocab())
         reasoning = self.markers.reasoning
         self._reasoning_marker = any_of([reasoning.opener, reasoning.closer] if reasoning else [])
-
-    def answer_format(self, declared: Collection[int], asked: Sequence[str] = ()) -> AnswerFormat:
-        """Return where answers stop, given the model's declared stop tokens and the study's own stops."""
-        return find_answer_format(self.tokenizer, self.layout, self.markers, self._pieces, declared, asked)
+        self.answer_format = find_answer_format(
+            tokenizer, self.layout, self.markers, self._pieces, declared_stops, asked_stops
+        )
 
     def with_context(self, conversation: Sequence[Message], queries: Sequence[str]) -> Spans:
         """Put each query after the conversation."""
@@ -133,3 +145,15 @@ class ChatTemplate:
             # A template with no header answers from its last token.
             headers.append(max(1, len(tokens.ids) - bisect_right(tokens.ends, start)))
         return Spans(prefix, [tokens.ids[len(prefix) :] for tokens in encoded], headers)
+
+
+def open_template(tokenizer: Any, model: ModelIdentity, settings: Model, folder: Path) -> ChatTemplate:
+    """Return the template that a study's `model` block asks for. `folder` holds the study file."""
+    source = find_template(tokenizer, settings.chat_template, folder, model.commit)
+    options = settings.template_options
+    try:
+        return ChatTemplate(
+            tokenizer, source, options, model.date, declared_stops=model.stop_ids, asked_stops=settings.stop
+        )
+    except Inexpressible as error:
+        raise InputError(f"a conversation of one query cannot be rendered: {error}") from error

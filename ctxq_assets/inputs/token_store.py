@@ -47,13 +47,13 @@ def token_count(path: Path, key: str, convention: str, model: ModelIdentity) -> 
     return shape[1]
 
 
-def token_mean(path: Path, key: str, convention: str, model: ModelIdentity) -> np.ndarray:
-    """Return the mean over tokens, as (layers, hidden). With `hidden_states` the last layer is unknown, and zero."""
+def token_mean(path: Path, key: str, convention: str, model: ModelIdentity, tokens: slice) -> np.ndarray:
+    """Return the mean over `tokens`, as (layers, hidden). With `hidden_states` the last layer is unknown, and zero."""
     mean = np.zeros((model.layers, model.hidden), np.float32)
     offset = _leading_entries(convention)
     with _opened(path, key) as (array, _):
         for layer in range(model.layers - offset):
-            rows = array[layer + offset]
+            rows = array[layer + offset][tokens]
             mean[layer] = (rows if isinstance(rows, np.ndarray) else rows.float().numpy()).mean(0, dtype=np.float64)
     if not np.isfinite(mean).all():
         raise InputError(f"{path} holds values that are not finite")

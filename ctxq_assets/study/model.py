@@ -1,10 +1,10 @@
 """The `model` and `generation` blocks of a study file."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from ctxq_assets.study.block import Block
+from ctxq_assets.study.block import Block, as_list
 
 
 class Model(Block):
@@ -16,6 +16,8 @@ class Model(Block):
     trust_remote_code: bool = False
     device_map: Literal["auto", "balanced", "sequential"] | None = None
     template_options: dict[str, Any] = {}
+    chat_template: str | None = Field(None, min_length=1)
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list)] = []
 
 
 class Generation(Block):

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ctxq_assets.tasks.grid import PromptGrid, target_read
+from ctxq_assets.tasks.grid import PromptGrid
 from ctxq_assets.tasks.mask_trial import MaskTrial
 from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_resources.model.answer_format import AnswerFormat
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.model.reads import Prompt, Read
 from ctxq_resources.store.files import Store
@@ -19,6 +20,7 @@ class Unanswered:
 
     shelf: Answers
     max_tokens: int
+    answer_format: AnswerFormat
     prompts: list[Prompt]
 
 
@@ -45,7 +47,7 @@ class Backlog:
 
     def answers(self, order: ModelOrder, again: bool = False) -> dict[str, list[int]]:
         """Returns the answers so far, by the key of their prompt."""
-        known = order.answer_shelf(self.store, self.model, again).known()
+        known = order.answer_shelf(self.store, self.grids[order.grid], again).known()
         if order.settled and not again:
             known |= self.store.get_json(order.settled)
         return known
@@ -56,8 +58,9 @@ class Backlog:
             keys = order.again if again else self.grids[order.grid].by_key if order.generate else []
             if not keys or order.generation is None:
                 continue
-            answers, shelf = self.answers(order, again), order.answer_shelf(self.store, self.model, again)
-            work = by_shelf.setdefault(shelf.folder, Unanswered(shelf, order.generation.max_tokens, []))
+            answers, shelf = self.answers(order, again), order.answer_shelf(self.store, self.grids[order.grid], again)
+            none_yet = Unanswered(shelf, order.generation.max_tokens, self.grids[order.grid].answer_format, [])
+            work = by_shelf.setdefault(shelf.folder, none_yet)
             listed = {prompt.key for prompt in work.prompts}
             work.prompts.extend(self.grids[order.grid].by_key[k] for k in keys if k not in answers and k not in listed)
         return [work for work in by_shelf.values() if work.prompts]
@@ -80,7 +83,7 @@ class Backlog:
         if order.targets:
             keys = order.again if again else grid.by_key.keys() - set(order.imported)
             answers = self.answers(order, again) if keys else {}
-            reads += [target_read(grid.by_key[key], answers.get(key)) for key in sorted(keys)]
+            reads += [grid.target_read(grid.by_key[key], answers.get(key)) for key in sorted(keys)]
         if not again:
             trial = self.mask_trial(order)
             outcome = trial.outcome() if trial else None

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ctxq_assets.study.specs import PartRead
+from ctxq_resources.model.answer_format import AnswerFormat, Division
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.model.reads import Prompt, Read, Tokens
 
@@ -32,6 +33,7 @@ class Imports:
 @dataclass(frozen=True)
 class PromptGrid:
     model: ModelIdentity
+    answer_format: AnswerFormat
     contexts: list[str]
     families: list[str]
     queries: list[str]
@@ -45,8 +47,12 @@ class PromptGrid:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "PromptGrid":
+        model = ModelIdentity(**fields["model"])
+        # In a grid that release 0.1.0 stored, an answer is all that comes before a declared stop.
+        stored_format = fields.get("answer_format")
         nested: dict[str, Any] = {
-            "model": ModelIdentity(**fields["model"]),
+            "model": model,
+            "answer_format": AnswerFormat.of(stored_format) if stored_format else AnswerFormat(tuple(model.stop_ids)),
             "lines": [Line(**line) for line in fields["lines"]],
             "alone": {part: Line(**line) for part, line in fields["alone"].items()},
         }
@@ -55,6 +61,11 @@ class PromptGrid:
     @cached_property
     def _suffixes(self) -> list[Tokens]:
         return [tuple(tokens) for tokens, _ in self.suffixes]
+
+    @cached_property
+    def _headers(self) -> dict[Tokens, Tokens]:
+        """Returns the span H of each suffix."""
+        return {suffix: suffix[-length:] for suffix, (_, length) in zip(self._suffixes, self.suffixes)}
 
     @cached_property
     def prompts(self) -> list[list[Prompt]]:
@@ -84,8 +95,22 @@ class PromptGrid:
             grid.append([self._read(wanted, prefix, suffix) for suffix in suffixes])
         return grid
 
+    def divide(self, prompt: Prompt, generated: list[int]) -> Division | None:
+        """Finds the answer among the tokens generated for a prompt. None means that it was never reached."""
+        return self.answer_format.divide(self._headers[prompt.suffix], generated)
+
+    def target_read(self, prompt: Prompt, generated: list[int] | None) -> Read | None:
+        """Returns the mean over the answer, in a pass through any reasoning. A cell with no answer has none."""
+        if not generated:
+            return None
+        answer = self.divide(prompt, generated)
+        if answer is None or answer.start == answer.stop:
+            return None
+        offset, forced = len(prompt.prefix) + len(prompt.suffix), tuple(generated[: answer.stop])
+        return Read(TARGET, prompt.prefix, prompt.suffix, offset + answer.start, offset + answer.stop, forced)
+
     def target_reads(self, answers: Mapping[str, list[int]]) -> ReadGrid:
-        return [[target_read(prompt, answers.get(prompt.key)) for prompt in line] for line in self.prompts]
+        return [[self.target_read(prompt, answers.get(prompt.key)) for prompt in line] for line in self.prompts]
 
     def _lines(self, wanted: PartRead, position_free: bool) -> list[Line]:
         if wanted.part in self.alone:
@@ -110,10 +135,3 @@ class PromptGrid:
         last = stop - 1
         start = last if wanted.summary.pool == "last" else min(start + wanted.summary.skip, last)
         return Read(wanted.group, prefix, suffix, start, stop, masked=wanted.part == "qry_iii" and bool(prefix))
-
-
-def target_read(prompt: Prompt, answer: list[int] | None) -> Read | None:
-    if not answer:
-        return None
-    start = len(prompt.prefix) + len(prompt.suffix)
-    return Read(TARGET, prompt.prefix, prompt.suffix, start, start + len(answer), tuple(answer))

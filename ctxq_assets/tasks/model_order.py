@@ -2,6 +2,7 @@
 
 from ctxq_assets.study.model import Generation
 from ctxq_assets.study.specs import PartRead, Spec
+from ctxq_assets.tasks.grid import PromptGrid
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.shards import Answers, Rows
@@ -26,12 +27,12 @@ class ModelOrder(Spec):
     parts: list[PartRead] = []
     again: list[str] = []  # prompts for the regeneration check
 
-    def answer_shelf(self, store: Store, model: ModelIdentity, again: bool = False) -> Answers:
+    def answer_shelf(self, store: Store, grid: PromptGrid, again: bool = False) -> Answers:
         if self.generation is None:
             raise ValueError(f"the order of {self.owner} involves no answers")
         # A setting at its default stays out of the key, so that adding one orphans no stored answer.
         others = self.generation.model_dump(exclude={"max_tokens"}, exclude_defaults=True)
-        engine = [self.versions.generation, model.numerics, model.engine, model.stop_ids]
+        engine = [self.versions.generation, grid.model.numerics, grid.model.engine, grid.answer_format.stops]
         return Answers(store, "answers", *engine, self.generation.max_tokens, again, *sorted(others.items()))
 
     def row_shelf(self, store: Store, model: ModelIdentity, again: bool = False) -> Rows:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from ctxq_assets.tasks.backlog import Backlog
+from ctxq_assets.tasks.backlog import Backlog, Unanswered
 from ctxq_assets.tasks.mask_trial import MaskOutcome
 from ctxq_assets.tasks.row_gates import identity_gates
 from ctxq_resources.compute.task import Share
@@ -21,7 +21,7 @@ from ctxq_resources.model.vllm_engine import vllm_engine
 from ctxq_resources.progress import Tracker
 
 SHARD_CELLS, VLLM_SHARD_CELLS = 192, 1024
-Answer = Callable[[Sequence[Prompt], int, Tracker], dict[str, list[int]]]
+Answer = Callable[[Sequence[Prompt], Unanswered, Tracker], dict[str, list[int]]]
 
 
 class ModelWorker:
@@ -75,18 +75,19 @@ class ModelWorker:
             for label, work, prompts in jobs:
                 tracker = Tracker(label, len(prompts))
                 for shard in in_shards(prompts, shard_cells):
-                    work.shelf.add(answer(shard, work.max_tokens, tracker))
+                    answers = answer(shard, work, tracker)
+                    work.shelf.add({key: work.answer_format.trim(tokens) for key, tokens in answers.items()})
 
     @contextmanager
     def _engine(self, longest: int) -> Iterator[tuple[Answer, int]]:
         """Yields a way to answer prompts, and how many to give it at a time."""
         identity = self.backlog.model
 
-        def with_transformers(prompts: Sequence[Prompt], cap: int, tracker: Tracker) -> dict[str, list[int]]:
-            return generate(self.model, prompts, cap, identity.stop_ids, tracker.advance)
+        def with_transformers(prompts: Sequence[Prompt], work: Unanswered, tracker: Tracker) -> dict[str, list[int]]:
+            return generate(self.model, prompts, work.max_tokens, work.answer_format.stop_ids, tracker.advance)
 
-        def with_vllm(prompts: Sequence[Prompt], cap: int, tracker: Tracker) -> dict[str, list[int]]:
-            answers = ask(prompts, cap)
+        def with_vllm(prompts: Sequence[Prompt], work: Unanswered, tracker: Tracker) -> dict[str, list[int]]:
+            answers = ask(prompts, work.max_tokens)
             tracker.advance(len(prompts))
             return answers
 

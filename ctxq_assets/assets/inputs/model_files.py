@@ -9,6 +9,8 @@ from ctxq_resources.errors import CtxqError, InputError
 from ctxq_resources.model.identity import MODEL_SUFFIXES, ModelIdentity, resolve, weight_hashes
 from ctxq_resources.store.hashing import digest
 
+TEMPLATE_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
+
 
 def folder_hashes(project: Project, name: str) -> dict[str, str]:
     """Returns a hash of each file of a model in a folder, and nothing for a model on the hub."""
@@ -21,7 +23,18 @@ def folder_hashes(project: Project, name: str) -> dict[str, str]:
 
 def model_fingerprint(project: Project) -> str:
     model = project.study.model
-    return digest(model.model_dump(exclude={"device_map"}), folder_hashes(project, model.name), bool(project.study.gce))
+    files = folder_hashes(project, model.name), _template_hashes(project)
+    return digest(model.model_dump(exclude={"device_map"}), *files, bool(project.study.gce))
+
+
+def _template_hashes(project: Project) -> list[str]:
+    """Returns a hash of each local file from which `model.chat_template` may take its text."""
+    choice = project.study.model.chat_template
+    if choice is None:
+        return []
+    path, fingerprints = local_path(project.path.parent, choice), Fingerprints(project.home.folder)
+    files = [path, *(path / name for name in TEMPLATE_FILES)]
+    return [fingerprints.of_file(file) for file in files if file.is_file()]
 
 
 def model_location(project: Project, model: ModelIdentity) -> str:

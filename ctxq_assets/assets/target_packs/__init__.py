@@ -1,5 +1,7 @@
 """The target packs: each cell's mean answer activation, captured or imported."""
 
+from collections.abc import Mapping
+
 from ctxq_assets.assets.completions import completions_node, settled_answers
 from ctxq_assets.assets.inputs.stored import grid_of, imports_of, prompts_node
 from ctxq_assets.assets.target_packs import regeneration
@@ -16,6 +18,7 @@ from ctxq_assets.study.specs import Spec
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_assets.tasks.row_gates import recorded_gates, spans_gate
+from ctxq_resources.errors import InputError
 from ctxq_resources.model.reads import Read
 from ctxq_resources.store.revisions import Manifest, Output
 from ctxq_resources.store.shards import places
@@ -71,6 +74,8 @@ class TargetPacks(CaptureAsset):
             for prompts, line in zip(grid.prompts, keys_of(grid.target_reads(answers)))
         ]
         targets = pack(TARGET, keys, places(shards))
+        if not targets.valid.any():
+            raise InputError(_why_no_targets(step, answers))
         again_gate, again_files = regeneration.check(step, order, answers, targets)
         gates = [spans_gate(store, [targets]), *recorded_gates([targets], shards), *imported.gates, again_gate]
         files = pack_files(shelf, {TARGET: targets}, gates) | again_files
@@ -78,6 +83,16 @@ class TargetPacks(CaptureAsset):
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         yield "regeneration", regeneration.rows(step.store, manifest)
+
+
+def _why_no_targets(step: Step, answers: Mapping[str, list[int] | None]) -> str:
+    where = f"{step.project.path}: genre `{step.node.genre}`"
+    if not any(answers.values()):
+        return f"{where}: every answer is empty, as the model stops at once. Check `model.stop` and the chat template"
+    return (
+        f"{where}: no cell reached its answer. The model writes its reasoning first, and the target is the answer "
+        f"after that. Raise `generation.max_tokens`, which is {step.round.generation.max_tokens}"
+    )
 
 
 def targets_node(round_: Round, genre: str) -> Node:

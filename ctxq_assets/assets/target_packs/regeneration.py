@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ctxq_assets.assets.inputs.stored import grid_of, imports_of
 from ctxq_assets.lineage.step import Step
-from ctxq_assets.tasks.grid import TARGET, target_read
+from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_assets.tasks.row_gates import stored_row
 from ctxq_resources.gates import FAILS_UNDER, Gate
@@ -30,7 +30,7 @@ class RegeneratedCell(BaseModel):
 def sample(step: Step, order: ModelOrder) -> list[str]:
     """Chooses the prompts to try. Imported ones come first, to test that join, and then those tried before."""
     grid, imports = grid_of(step), imports_of(step)
-    tried = order.answer_shelf(step.store, grid.model, again=True).known()
+    tried = order.answer_shelf(step.store, grid, again=True).known()
 
     def rank(key: str) -> tuple[bool, bool, str]:
         imported = key in imports.targets or key in imports.answers
@@ -44,13 +44,13 @@ def check(
 ) -> tuple[Gate, dict[str, str]]:
     """Returns the gate, and the files behind it."""
     grid, store, wanted = grid_of(step), step.store, set(order.again)
-    again = order.answer_shelf(store, grid.model, again=True).known()
+    again = order.answer_shelf(store, grid, again=True).known()
     stored = places(order.row_shelf(store, grid.model, again=True).by_file())
     layers = grid.model.layers - 1 if step.study.lacks_last_layer else grid.model.layers
     cells, shards = list[RegeneratedCell](), set[str]()
     for context, query in np.argwhere(targets.valid).tolist():
         prompt = grid.prompt(context, query)
-        read = target_read(prompt, again.get(prompt.key)) if prompt.key in wanted else None
+        read = grid.target_read(prompt, again.get(prompt.key)) if prompt.key in wanted else None
         place = stored.get((TARGET, read.key)) if read else None
         if place is None:
             continue

@@ -6,6 +6,7 @@ from typing import Any
 
 from ctxq_assets.inputs.sources import local_path
 from ctxq_resources.errors import InputError
+from ctxq_resources.text import read_text
 
 # It starts a new document, as in pretraining, so even a context with no words has a token.
 PLAIN = (
@@ -29,10 +30,7 @@ def find_template(tokenizer: Any, choice: str | None, folder: Path, revision: st
         )
     path = local_path(folder, choice)
     if path.is_file() or path.suffix in TEMPLATE_SUFFIXES:
-        try:
-            return path.read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"model.chat_template: cannot read {path}: {error}") from None
+        return read_text(path)
     return _borrowed(choice, str(path) if path.is_dir() else choice)
 
 
