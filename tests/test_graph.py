@@ -8,6 +8,7 @@ import dagster as dg
 import yaml
 
 from ctxq_assets.catalogue import open_project
+from ctxq_assets.commands.upkeep import pin
 from ctxq_assets.definitions import defs
 from ctxq_assets.graph.instance import SETTINGS, open_instance
 from ctxq_assets.graph.launch import SCHEDULE_TAG
@@ -75,7 +76,7 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     assert unsynced(instance, finished) == READOUT | {"study"}
     assert why(instance, "fits", "parent/chat") == "stale: `rank` changed"
     assert "`rank` changed" in why(instance, "contrasts", "mixed/chat") and "9 partitions" in why(
-        instance, "study", None
+        instance, "study_file", "study"
     )
     assert not tick(instance, finished).asset_events
 
@@ -87,6 +88,7 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     assert page(instance, "fits/mixed/chat")["shared a job with"] == "fits/parent/chat, fits/pooled/chat"
     assert "- Held\\-out skill" in page(instance, "figures")["findings"]
     assert not unsynced(instance, finished) and not tick(instance, finished).run_requests
+    assert why(instance, "study_file", "study") == "current" and not unsynced(instance, finished)
 
     finished.edit(readout={"rank": 3})
     tick(instance, finished)
@@ -109,8 +111,6 @@ def test_an_edited_query_file_marks_only_its_own_genres_work(lab, instance, one_
 
 
 def test_a_pinned_round_is_not_left_unsynced_when_its_parent_moves_on(finished, instance, one_figure):
-    from ctxq_assets.commands.upkeep import pin
-
     pin(finished.project, "mixed")
     tick(instance, finished)
     assert materialize(instance, finished.edit(readout={"bootstrap": 50, "null_seed": 5}), ["study"]).success

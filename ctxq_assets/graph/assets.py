@@ -42,12 +42,16 @@ def runner_within(context: dg.AssetExecutionContext | dg.OpExecutionContext, lau
 
 
 @contextmanager
-def as_failure() -> Iterator[None]:
-    """Shows an error that a user can act on as its message, with no traceback to read through."""
+def reporting_errors(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Iterator[None]:
+    """Shows an error that a user can act on as its message, and an interrupt as a cancellation."""
     try:
         yield
     except CtxqError as error:
         raise dg.Failure(str(error), allow_retries=False) from error
+    except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
+        if STARTED_BY_TAG in context.run.tags:  # nobody cancelled this very run, so Dagster would call it failed
+            context.instance.report_run_canceling(context.run, "What started this run was interrupted.")
+        raise
 
 
 def _partition_op(plan: Plan, asset: Asset) -> dg.AssetsDefinition:
@@ -70,7 +74,7 @@ def _partition_op(plan: Plan, asset: Asset) -> dg.AssetsDefinition:
         compute: ComputeResource,
         presence: dg.ResourceParam[None],
     ) -> Iterator[Any]:
-        with as_failure():
+        with reporting_errors(context):
             yield from partition_step(context, runner_within(context, study.launch(context, compute)), asset.name)
 
     return op
@@ -84,7 +88,7 @@ def _view_op(view: View, reads: list[str]) -> dg.AssetsDefinition:
         compute: ComputeResource,
         presence: dg.ResourceParam[None],
     ) -> dg.MaterializeResult:
-        with as_failure():
+        with reporting_errors(context):
             return view_step(study.launch(context, compute), view)
 
     return op
@@ -94,6 +98,9 @@ def _view_op(view: View, reads: list[str]) -> dg.AssetsDefinition:
 def _whole_study(
     context: dg.AssetExecutionContext, study: StudyResource, compute: ComputeResource, presence: dg.ResourceParam[None]
 ) -> dg.MaterializeResult:
-    """The whole study. Materialize it to rebuild just what is missing or stale, as `ctxq run` does."""
-    with as_failure():
+    """The whole study. Materialize it to rebuild just what is missing or stale, as `ctxq run` does.
+
+    The page of `study_file` lists those partitions, and says why.
+    """
+    with reporting_errors(context):
         return study_step(context, runner_within(context, study.launch(context, compute)))

@@ -17,8 +17,9 @@ def study_file_spec(plan: Plan) -> dg.AssetSpec:
     return dg.AssetSpec(
         STUDY_FILE,
         group_name="control",
-        description="The study file and the files that it names. Each partition is what they ask of one partition "
-        "downstream, and gets a new version when an edit makes that one stale.",
+        description="The study file and the files that it names. Its metadata lists what is stale, and why. "
+        "Each partition is what they ask of one partition downstream,"
+        " and gets a new version when an edit makes that one stale.",
         partitions_def=dg.StaticPartitionsDefinition([STUDY, *map(str, plan.nodes)]),
     )
 

@@ -26,7 +26,6 @@ def partition_page(built: Built, setup: Setup) -> dict[str, Any]:
         for name, revision in manifest.recipe.inputs.items()
     }
     page = {
-        STATE: "current",
         "work": _work(built.reused),
         REVISION: manifest.revision,
         "inputs": dg.MetadataValue.json(inputs),
@@ -37,12 +36,13 @@ def partition_page(built: Built, setup: Setup) -> dict[str, Any]:
 
 def view_page(view: View, results: LastResults, rebuilt: bool) -> dict[str, Any]:
     home, out_of_date = results.project.home, results.snapshot.out_of_date
-    page = {
-        STATE: f"out of date: {out_of_date}" if out_of_date else "current",
+    page: dict[str, Any] = {
         "work": _work(not rebuilt),
         "path": dg.MetadataValue.path(view.files(home)[0]),
         "inputs": dg.MetadataValue.json(results.snapshot.revisions),
     }
+    if out_of_date:
+        page["out of date"] = out_of_date
     if view is not REPORT:
         return page
     sections = [
@@ -62,7 +62,7 @@ def state_in_words(state: State) -> str:
 
 
 def study_page(behind: Mapping[Node, State]) -> dict[str, Any]:
-    """Says in a line what is not current, and in a table why."""
+    """Says in a line what is not current, and in a table why. The page of `study_file` shows it."""
     rows = [f"| {_as_text(str(node))} | {state.status} | {_as_text(state.reason)} |" for node, state in behind.items()]
     table = "\n".join(["| partition | state | why |", "|---|---|---|", *rows]) if rows else "None."
     summary = "current"

@@ -39,8 +39,18 @@ class Shown:
         return self.materialized.storage_id if self.materialized else 0
 
     @property
+    def slice_version(self) -> str | None:
+        observation = self.flagged.asset_observation if self.flagged else None
+        return (observation.tags or {}).get(DATA_VERSION_TAG) if observation else None
+
+    @property
+    def unseen_version(self) -> str:
+        """Returns a version of its slice that its last materialization cannot have seen."""
+        return f"after-{self.position}"
+
+    @property
     def is_flagged(self) -> bool:
-        return self.flagged is not None and self.flagged.storage_id > self.position
+        return self.slice_version == self.unseen_version
 
     @property
     def revision(self) -> object:
@@ -48,20 +58,22 @@ class Shown:
 
     @property
     def state(self) -> object:
-        """Returns the state that its page gives."""
+        """Returns what its page says is amiss with it, if anything."""
         is_newer = self.explained is not None and self.explained.storage_id > self.position
-        return _metadata(self.explained if is_newer else self.materialized, STATE)
+        return _metadata(self.explained, STATE) if is_newer else None
+
+    @property
+    def slice_state(self) -> object:
+        return _metadata(self.flagged, STATE)
 
 
-def flag(node: Node, shown: Shown, page: Mapping[str, Any]) -> dg.AssetObservation:
-    """Gives a node's slice of the study file a version that its last materialization did not see."""
-    version = {DATA_VERSION_TAG: f"after-{shown.position}"}
-    return dg.AssetObservation(STUDY_FILE, partition=str(node), metadata=page, tags=version)
+def observe_slice(node: Node, version: str, page: Mapping[str, Any] | None = None) -> dg.AssetObservation:
+    return dg.AssetObservation(STUDY_FILE, partition=str(node), metadata=page, tags={DATA_VERSION_TAG: version})
 
 
 def first_version(node: Node, shown: Shown) -> list[dg.AssetObservation]:
     """Dagster notices a slice's new version only if a materialization has seen an earlier one."""
-    return [] if shown.flagged else [flag(node, shown, {})]
+    return [] if shown.flagged else [observe_slice(node, shown.unseen_version)]
 
 
 def misshown(instance: dg.DagsterInstance, plan: Plan) -> list[Node]:
@@ -76,10 +88,10 @@ def misshown(instance: dg.DagsterInstance, plan: Plan) -> list[Node]:
             for source in plan.inputs(node)
             if source in shown
         )
-        if own.revision != manifest.revision or overtaken or _flagged_since_its_run_began(instance, own):
+        if own.revision != manifest.revision or own.state or overtaken or _flagged_since_its_run_began(instance, own):
             wrong.append(node)
     whole = Shown.of(instance, Node(STUDY))
-    if len(plan.current) == len(plan.nodes) and (whole.state != "current" or whole.is_flagged):
+    if not plan.behind and (whole.is_flagged or not whole.materialized):
         wrong.append(Node(STUDY))
     return wrong
 

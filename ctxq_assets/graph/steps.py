@@ -10,7 +10,7 @@ import dagster as dg
 from ctxq_assets.assets.views import REPORT, View
 from ctxq_assets.graph.checks import check_results
 from ctxq_assets.graph.launch import BACKFILL_TAG, PARTITION_TAG, Launch, nodes_of_run
-from ctxq_assets.graph.pages import partition_page, study_page, view_page
+from ctxq_assets.graph.pages import partition_page, view_page
 from ctxq_assets.graph.runner import Runner
 from ctxq_assets.lineage.build import build
 from ctxq_assets.lineage.node import Node
@@ -66,9 +66,7 @@ def study_step(context: dg.AssetExecutionContext, runner: Runner) -> dg.Material
             runner = replace(runner, launch=replace(launch, run=replace(launch.run, scope=nodes)))
             if failures := runner.build(nodes) + runner.finish():
                 raise failures[0]
-    plan = Plan(project)
-    behind = {node: plan.state(node) for node in plan.nodes if node not in plan.current}
-    return dg.MaterializeResult(metadata=study_page(behind))
+    return dg.MaterializeResult(metadata={"partitions that it left behind": len(Plan(project).behind)})
 
 
 def _checks_alone(context: dg.AssetExecutionContext, runner: Runner, asset: str) -> Iterator[dg.AssetCheckResult]:

@@ -6,14 +6,14 @@ from typing import Any
 import dagster as dg
 from pydantic import BaseModel
 
-from ctxq_assets.graph.assets import as_failure, runner_within
+from ctxq_assets.graph.assets import reporting_errors, runner_within
 from ctxq_assets.graph.edges import STUDY
 from ctxq_assets.graph.launch import Launch
 from ctxq_assets.graph.pages import STATE, state_in_words, study_page
 from ctxq_assets.graph.presence import close_dead_runs
 from ctxq_assets.graph.resources import StudyResource
 from ctxq_assets.graph.schedule import views_are_due, work_under_way
-from ctxq_assets.graph.shown import Shown, first_version, flag, misshown
+from ctxq_assets.graph.shown import Shown, first_version, misshown, observe_slice
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP, with_inputs_read
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
@@ -36,7 +36,7 @@ class Outlook(BaseModel):
 
 @dg.op
 def show_current(context: dg.OpExecutionContext, study: StudyResource, presence: dg.ResourceParam[None]) -> None:
-    with as_failure():
+    with reporting_errors(context):
         project = study.project()
         runner = runner_within(context, Launch(project, Run(ThisMachine(), scope=[], retries_before=0)))
         with project.lock():
@@ -61,23 +61,25 @@ def watch_study(context: dg.SensorEvaluationContext, study: StudyResource) -> dg
     try:
         plan = Plan(study.project())
     except CtxqError as error:
-        return dg.SensorResult(asset_events=list(_about_the_study(instance, {STATE: f"it cannot be read: {error}"})))
+        page = {STATE: f"it cannot be read: {error}"}
+        return dg.SensorResult(asset_events=_about_the_study(Shown.of(instance, Node(STUDY)), page, behind=True))
+    # What is shown is read before the store is, so that a partition built in between is not taken for stale.
+    shown = {node: Shown.of(instance, node) for node in (*plan.nodes, Node(STUDY))}
     outlook = _outlook(plan, Outlook.model_validate_json(context.cursor or "{}"))
     behind = {Node.named(name): State(status, reason) for name, (status, reason) in outlook.behind.items()}
+    busy = work_under_way(instance) or plan.project.home.busy
     events: list[dg.AssetObservation] = []
     for node in plan.nodes:
-        shown = Shown.of(instance, node)
-        events += _about_a_partition(node, shown, behind[node]) if node in behind else first_version(node, shown)
-    if behind:
-        events += _about_the_study(instance, study_page(behind))
+        if node not in behind:
+            events += first_version(node, shown[node])
+        elif not (busy and shown[node].is_flagged):  # a run changes the reasons faster than they could be shown
+            events += _about_a_partition(node, shown[node], behind[node])
+    events += _about_the_study(shown[Node(STUDY)], study_page(behind), bool(behind), again=bool(events))
     requests = []
-    if not (work_under_way(instance) or plan.project.home.busy):
-        wrong = misshown(instance, plan)
-        if wrong or (not behind and views_are_due(plan)):
-            # A request that has been made once is not made again, so one that fails does not loop.
-            positions = [Shown.of(instance, node).position for node in (*plan.nodes, Node(STUDY))]
-            flags = [shown.flagged.storage_id for node in wrong if (shown := Shown.of(instance, node)).flagged]
-            requests.append(dg.RunRequest(run_key=digest(outlook.key, plan.study.model_dump(), positions, flags)))
+    if not busy and (misshown(instance, plan) or (not behind and views_are_due(plan))):
+        # A request that has been made once is not made again, so one that fails does not loop.
+        seen = [(one.position, one.slice_version, one.state) for one in shown.values()]
+        requests.append(dg.RunRequest(run_key=digest(outlook.key, plan.study.model_dump(), seen)))
     return dg.SensorResult(run_requests=requests, asset_events=events, cursor=outlook.model_dump_json())
 
 
@@ -105,12 +107,14 @@ def _about_a_partition(node: Node, shown: Shown, state: State) -> Iterator[dg.As
     if shown.state != page[STATE] and (shown.materialized or state.status != "missing"):
         yield dg.AssetObservation(node.asset, partition=node.partition or None, metadata=page)
     if not shown.is_flagged:
-        yield flag(node, shown, page)
+        yield observe_slice(node, shown.unseen_version)
 
 
-def _about_the_study(instance: dg.DagsterInstance, page: Mapping[str, Any]) -> Iterator[dg.AssetObservation]:
-    shown = Shown.of(instance, Node(STUDY))
-    if shown.state != page[STATE]:
-        yield dg.AssetObservation(STUDY, metadata=page)
-    if not shown.is_flagged:
-        yield flag(Node(STUDY), shown, page)
+def _about_the_study(
+    shown: Shown, page: Mapping[str, Any], behind: bool, again: bool = False
+) -> list[dg.AssetObservation]:
+    """The page of `study_file` shows its latest observation, so this one is made `again` after any other."""
+    version = shown.slice_version if shown.slice_version and not behind else shown.unseen_version
+    if again or (version, page[STATE]) != (shown.slice_version, shown.slice_state):
+        return [observe_slice(Node(STUDY), version, page)]
+    return []

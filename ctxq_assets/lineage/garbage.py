@@ -29,7 +29,7 @@ def find_garbage(project: Project, include_costly: bool) -> Garbage:
         raise StoreError("a cloud job may still be writing to this store. Let `ctxq run` re-attach to it first")
     studies = read_studies(store)
     others = [record for study_id, record in studies.items() if study_id != project.study_id]
-    unfinished = len(plan.current) < len(plan.nodes) or any(record.unfinished for record in others)
+    unfinished = bool(plan.behind) or any(record.unfinished for record in others)
 
     manifests = [project.revisions.manifest(name.removeprefix("revisions/")) for name in store.records("revisions")]
     wanted = {manifest.revision for manifest in plan.current.values()}

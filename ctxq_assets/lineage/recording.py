@@ -57,7 +57,7 @@ def _updated(plan: Plan, supersede: bool) -> StudyRecord:
     for node, manifest in plan.current.items():
         sources = plan.project.assets[node.asset].sources(node, plan.project)
         latest[str(node)] = LastBuilt(revision=manifest.revision, sources=sources)
-    earlier, unfinished = plan.record.snapshot, len(plan.current) < len(plan.nodes)
+    earlier, unfinished = plan.record.snapshot, bool(plan.behind)
     lost = [Node.named(name) for name in earlier.revisions if Node.named(name) not in plan.current] if earlier else []
     if earlier and lost and unfinished and not supersede:
         reason = f"{lost[0]} is {plan.state(lost[0]).status}: {plan.state(lost[0]).reason}"

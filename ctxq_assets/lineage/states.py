@@ -69,6 +69,11 @@ class States(ABC):
         return {node: manifest for node in self.nodes if (manifest := self.state(node).manifest)}
 
     @property
+    def behind(self) -> list[Node]:
+        """Lists the nodes that are not current."""
+        return [node for node in self.nodes if node not in self.current]
+
+    @property
     def partitions_with_failed_gates(self) -> dict[str, Node]:
         """Returns the node that failed in each such partition. No reader shows any of that partition."""
         return {node.partition: node for node in self.nodes if any_failed(self.state(node).gates)}
