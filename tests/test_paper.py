@@ -1,5 +1,6 @@
 """The paper template, on local stand-ins with the corpora's schemas."""
 
+import datetime
 import hashlib
 import json
 import random
@@ -10,6 +11,7 @@ import yaml
 
 from ctxq_assets.commands.init import init
 from ctxq_assets.commands.run import run
+from ctxq_assets.inputs.battery import read_battery
 from ctxq_assets.inputs.corpora import corpus_queries
 from ctxq_assets.inputs.sources import Reader
 from ctxq_assets.study.load import load_study
@@ -127,3 +129,20 @@ def test_a_hub_data_set_is_streamed_once_and_its_revision_recorded(lab, monkeypa
     assert all(query.startswith(" H") and query.endswith("?\n") for query in drawn[1])
     assert drawn[0] < drawn[1] and requests == [("a/b", "c0ffee")]
     assert lab.results.table("settings", key="source a/b").value_text.item() == "c0ffee"
+
+
+def test_contexts_come_from_the_hub_with_their_other_columns(lab, monkeypatch):
+    import datasets
+    import huggingface_hub
+
+    rows = [{"chat": exchange(f" Q{i}", "ok\n"), "at": datetime.date(2024, 1, i)} for i in range(1, 9)]
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: rows)
+    monkeypatch.setattr(
+        huggingface_hub, "dataset_info", lambda *_, **__: huggingface_hub.DatasetInfo(id="a/b", sha="1")
+    )
+    source, problems = Source(hub="a/b", column="chat", first_rows=3), []
+    for _ in ("downloaded", "stored"):
+        battery = read_battery(Reader(lab.folder, lab.project.store), [source], len, 0, problems)
+        assert (len(battery), problems) == (3, [])
+        assert (battery[2].messages, battery[2].carried) == (exchange(" Q3", "ok\n"), {"at": "2024-01-03"})
+        rows.clear()
