@@ -50,10 +50,9 @@ class Results:
 
     def table(self, table: str, /, **equal: Any) -> pd.DataFrame:
         """Returns a table's rows, where each named column has the given value, or one of a list."""
-        tables = schema(CATALOGUE)
-        _one_of("table", table, tables)
+        _one_of("table", table, schema(CATALOGUE))
         for column in equal:
-            _one_of("column", column, tables[table])
+            _one_of("column", column, list(self.sql(f"FROM {table} LIMIT 0")))
         conditions = "".join(f' AND "{column}" IN ?' for column in equal)
         values = (value if isinstance(value, list) else [value] for value in equal.values())
         return self.sql(f"FROM {table} WHERE true{conditions}", *values)

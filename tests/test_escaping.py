@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import vl_convert
 
+from ctxq_assets.commands.terminal import say
 from ctxq_assets.report.escaping import RESERVED_BY_VEGA, drawable, printable
 from ctxq_assets.report.figures.style import Plot
 
@@ -37,6 +38,11 @@ def test_every_figure_takes_its_names_escaped():
     plot = Plot(tables, "")
     assert plot.rows.iloc[0].tolist() == ["valueOf ", "if ", "toString ", r"a\x07", "g"]
     assert plot.colour().to_dict()["scale"]["domain"] == ["valueOf "]
+
+
+def test_a_name_cannot_command_the_terminal(capsys):
+    say("the family a\x1b[2J")
+    assert capsys.readouterr().out == "the family a\\x1b[2J\n"
 
 
 def test_ordinary_text_is_left_alone():

@@ -63,3 +63,19 @@ def test_one_prompt_has_one_imported_answer(lab):
     assert "row 5: this cell has the same prompt as the one at" in only_problem(lab.build, "prompts")
     (lab.folder / "answers.csv").write_text(rows)
     assert "prompts/parent/chat" in lab.build("prompts")
+
+
+def test_other_columns_reach_the_contexts_table(lab):
+    more = {"Sub Label": "x", "tokens": 7, "genre": "y", 'a"; DROP TABLE contexts; --': {"b": [0.5]}, "": "z"}
+    lab.write_contexts([context | more if context["id"] == "cook" else context for context in CONTEXTS])
+    lab.build("prompts")
+    cook = lab.results.table("contexts", sub_label="x").iloc[0]
+    assert cook.context_id == "cook" and cook.tokens > 7
+    assert cook.iloc[6:].to_dict() == {
+        "file_": "z",
+        'a";_drop_table_contexts;_--': '{"b": [0.5]}',
+        "file_genre": "y",
+        "sub_label": "x",
+        "file_tokens": "7",
+    }
+    assert lab.results.table("contexts").sub_label.isna().sum() == len(CONTEXTS) - 1

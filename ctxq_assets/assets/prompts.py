@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from ctxq_assets.assets.inputs.carried import carried_columns
 from ctxq_assets.assets.inputs.reading import InputAsset
 from ctxq_assets.assets.inputs.stored import BATTERY, PromptFacts, contexts_of, grid_of, prompts_node, queries_node
 from ctxq_assets.lineage.node import Node
@@ -52,6 +53,7 @@ class Prompts(InputAsset):
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         grid = grid_of(step)
         tokens = {context: len(line.prefix) for context, line in zip(grid.contexts, grid.lines)}
+        battery = contexts_of(step)
         contexts = [
             {
                 "context_id": context.id,
@@ -60,7 +62,8 @@ class Prompts(InputAsset):
                 "messages": json.dumps(context.messages),
                 "tokens": tokens.get(context.id),
             }
-            for context in contexts_of(step)
+            | carried
+            for context, carried in zip(battery, carried_columns(battery, self.tables["contexts"]))
         ]
         yield "contexts", contexts
 

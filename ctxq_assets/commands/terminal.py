@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from ctxq_assets.report.escaping import printable
 from ctxq_resources.progress import Update, listening
 
 LOG_SECONDS = 15
 
 
 def say(text: object = "", style: str | None = None) -> None:
+    if isinstance(text, str):
+        text = printable(text)
     Console(markup=False, highlight=False, emoji=False, soft_wrap=isinstance(text, str)).print(text, style=style)
 
 

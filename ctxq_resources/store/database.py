@@ -5,7 +5,7 @@ is replaced rather than written to, and ctxq itself reads a private twin.
 """
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,9 +23,15 @@ def twin(path: Path) -> Path:
 
 
 def replace_database(
-    path: Path, schema: Mapping[str, Mapping[str, str]], batches: Iterable[tuple[str, "pd.DataFrame"]]
+    path: Path,
+    schema: Mapping[str, Mapping[str, str]],
+    batches: Iterable[tuple[str, "pd.DataFrame"]],
+    open_tables: Collection[str] = (),
 ) -> None:
-    """`schema` has each table's column types. The caller holds the home's lock."""
+    """`schema` has each table's column types. The caller holds the home's lock.
+
+    An open table gains a text column for each further one that its rows bring.
+    """
     import duckdb
 
     partial = path.with_name(f".{path.name}.partial")
@@ -38,6 +44,10 @@ def replace_database(
                 declared = ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
                 database.execute(f"CREATE TABLE {table} ({declared})")
             for table, rows in batches:
+                if table in open_tables:
+                    for name in rows.columns:
+                        quoted = name.replace('"', '""')
+                        database.execute(f'ALTER TABLE {table} ADD COLUMN IF NOT EXISTS "{quoted}" VARCHAR')
                 if len(rows):
                     database.register("batch", rows)
                     database.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")

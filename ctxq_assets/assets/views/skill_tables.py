@@ -39,7 +39,8 @@ def schema(catalogue: Catalogue) -> dict[str, Columns]:
 
 def write_tables(results: LastResults, path: Path) -> None:
     tables = schema(results.project.catalogue)
-    replace_database(path, tables, _frames(results, tables))
+    # `contexts` also has the columns that the user's file carries.
+    replace_database(path, tables, _frames(results, tables), open_tables=["contexts"])
 
 
 def _frames(results: LastResults, tables: Mapping[str, Columns]) -> Iterator[tuple[str, "pd.DataFrame"]]:
