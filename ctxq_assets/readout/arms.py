@@ -13,7 +13,7 @@ RULES = ("press", "query_groups", "nested")
 
 @dataclass(frozen=True)
 class Blend:
-    """a x (the first design's prediction) + b x (the second's), with a and b fitted on an inner split."""
+    """a x (the first design's prediction) + b x (the second's), with a and b fitted inside the training set."""
 
     first: Design
     second: Design
@@ -23,14 +23,16 @@ Arm = Design | Blend
 
 
 def designs_of(arms: Iterable[Arm]) -> list[Design]:
+    """Returns the distinct designs that these arms fit, in order."""
     pairs = ((arm.first, arm.second) if isinstance(arm, Blend) else (arm,) for arm in arms)
     return list(dict.fromkeys(design for pair in pairs for design in pair))
 
 
 def parts_of(arms: Iterable[Arm]) -> list[str]:
+    """Returns the distinct parts that these arms read, in order."""
     return list(dict.fromkeys(part for design in designs_of(arms) for part in design))
 
 
 def penalties_for(selection: Selection) -> tuple[float, ...]:
-    """The ladder, then a fixed penalty that is not on it."""
+    """Returns the ladder, followed by a fixed penalty that is not on it."""
     return LADDER if isinstance(selection, str) or selection in LADDER else (*LADDER, float(selection))

@@ -26,7 +26,7 @@ def as_labels(name: str, values: object, count: int, each: str) -> np.ndarray:
 def checked_grid(
     targets: object, features: Mapping[str, object], parts: Sequence[str]
 ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
-    """Targets, the parts in use, and which cells are valid."""
+    """Returns the targets, the parts in use, and which cells are valid."""
     grid = as_array(targets)
     if grid.ndim != 3:
         raise InputError(f"`targets` has shape {grid.shape}; it must be (contexts, queries, hidden), of one layer")
@@ -53,7 +53,7 @@ def checked_grid(
 
 
 def side_by_side(first: np.ndarray, second: np.ndarray, queries: tuple[int, int]) -> np.ndarray:
-    """One part of two genres, joined along the query axis."""
+    """Joins one part of two genres along the query axis."""
     if first.shape[1] == 1 == second.shape[1] and np.array_equal(first, second, equal_nan=True):
         return first
     contexts = max(len(first), len(second))

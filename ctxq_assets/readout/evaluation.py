@@ -11,12 +11,13 @@ import torch
 
 from ctxq_assets.readout.arms import LADDER, RULES, Arm, Blend, Selection, parts_of
 from ctxq_assets.readout.arrays import as_labels, checked_grid, checked_permutations, side_by_side
-from ctxq_assets.readout.draws import permute_cells
 from ctxq_assets.readout.fold import training_sets
+from ctxq_assets.readout.permutations import PERMUTE, CellPermutations, Permutations, draw_permutations
 from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.scores import Readout, reduce_targets
-from ctxq_assets.readout.splits import REGIMES, Layout
+from ctxq_assets.readout.splits import REGIMES, Fold, Layout
 from ctxq_assets.stats import Estimate, Resampler, ambient_skill, p_value, skill
+from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_resources.errors import InputError
 
 
@@ -30,17 +31,18 @@ class Evaluation:
     p_value: dict[str, float]
     ss_res: dict[str, np.ndarray]
     ss_tot: np.ndarray
-    folds: list[tuple[Any, Any]]  # each fold's held-out family and query fold
+    folds: list[tuple[Any, Any]]  # each fold's held-out family (a tuple, if several) and query fold
     penalty: dict[str, np.ndarray]  # each fold's choice
     blend_weights: dict[str, np.ndarray]  # (folds, 2)
     ladder: dict[str, dict[float, float]]  # skill at each fixed penalty
     resampler: Resampler
 
     def interval(self, arm: str) -> Estimate:
+        """Returns an arm's skill, with its intervals."""
         return self.resampler.estimate(self.ss_tot - self.ss_res[arm], self.ss_tot)
 
     def gap(self, a: str, b: str) -> Estimate:
-        """skill(a) - skill(b), with paired intervals."""
+        """Returns skill(a) - skill(b), with paired intervals."""
         return self.resampler.estimate(self.ss_res[b] - self.ss_res[a], self.ss_tot)
 
 
@@ -55,13 +57,15 @@ def evaluate(
     rank: int = 48,
     selection: Selection = "nested",
     permutations: Any = 1000,
+    permute: str | None = None,
     regime: str = "both_unseen",
     train_on: tuple[Any, Mapping[str, Any]] | None = None,
     query_groups: Any = None,
+    train_groups: Any = None,
     bootstrap: int = 2000,
     seed: int = 42,
 ) -> Evaluation:
-    """Held-out skill of ridge read-outs, with permutation nulls. Arrays may be NumPy's or torch's.
+    """Returns the held-out skill of ridge read-outs, with permutation nulls. Arrays may be NumPy's or torch's.
 
     Args:
         targets: (contexts, queries, hidden). A cell of NaNs is missing.
@@ -69,37 +73,38 @@ def evaluate(
         arms: by name, the parts to concatenate, or a `Blend` of two such lists.
         families: a label for each context.
         query_folds: a fold for each query; with `train_on`, for each of that genre's queries.
+        rank: the most principal components to keep, of the targets and of each part.
         selection: "nested", "press", "query_groups" or a fixed penalty.
         permutations: a count, or (draws, valid cells), row-major: cell i takes cell [d, i]'s target.
+        permute: for a count, "axes" (the default) moves whole contexts and queries, and "cells" moves single cells.
         regime: "both_unseen", "unseen_family" or "unseen_query".
-        train_on: another genre's targets and features on the same contexts, for the transfer regime.
-        query_groups: a label for each query; those that share one are resampled together.
+        train_on: another genre's targets and features on the same contexts, for a transfer test.
+        query_groups: a label for each query; those that share one are permuted and resampled together.
+        train_groups: the same for the queries of `train_on`.
     """
     chosen = _checked_arms(arms)
-    _check_settings(rank, selection, regime, train_on is not None)
+    _check_settings(rank, selection, regime, transfer=train_on is not None)
     parts = parts_of(chosen.values())
     grid, arrays, valid = checked_grid(targets, features, parts)
     contexts, queries = valid.shape
+    families = as_labels("families", families, contexts, "contexts")
+    groups = all_groups = _groups("query_groups", query_groups, queries)
     trained_queries = queries
     if train_on is not None:
-        regime, (other, other_arrays, other_valid) = "transfer", checked_grid(*train_on, parts)
+        other, other_arrays, other_valid = checked_grid(*train_on, parts)
         if other.shape[::2] != grid.shape[::2]:
             raise InputError(f"`train_on` targets are {other.shape}: contexts and width must match {grid.shape}")
         trained_queries = other.shape[1]
-        arrays = {p: side_by_side(other_arrays[p], arrays[p], (trained_queries, queries)) for p in parts}
+        arrays = {part: side_by_side(other_arrays[part], arrays[part], (trained_queries, queries)) for part in parts}
         grid, valid = np.concatenate([other, grid], 1), np.concatenate([other_valid, valid], 1)
-    families = as_labels("families", families, contexts, "contexts")
+        all_groups = np.concatenate([_groups("train_groups", train_groups, trained_queries), groups])
+        if regime == "both_unseen":
+            regime = "transfer"
     query_folds = as_labels("query_folds", query_folds, trained_queries, "queries")
-    groups = np.arange(queries) if query_groups is None else as_labels("query_groups", query_groups, queries, "queries")
-    family_names, fold_names = np.unique(families).tolist(), [*np.unique(query_folds).tolist(), None]
-    if len(family_names) < 3 or len(fold_names) <= (3 if selection == "nested" else 2):
-        raise InputError("a read-out needs three families and two query folds (three folds with `nested`)")
+    layout = Layout.of(valid, families, query_folds, all_groups)
+    _check_size(layout, len(np.unique(query_folds)), regime, selection)
+    draws = _permutations(layout, regime, permutations, permute, seed)
 
-    layout = Layout.of(valid, families, query_folds)
-    if isinstance(permutations, Integral) and int(permutations) >= 0:
-        order = permute_cells(layout, int(permutations), seed)
-    else:
-        order = checked_permutations(permutations, int(valid.sum()))
     folds = layout.folds(regime)
     sets = training_sets(layout, folds, chosen, selection)
     reduced, ambient = reduce_targets(CellRows(grid, layout, rank, standardise=False), folds)
@@ -108,9 +113,10 @@ def evaluate(
     scores = readout.fit()
     if not scores.ss_tot.sum():
         raise InputError("`targets` do not vary, so skill is undefined")
-    null, errors = dict(zip(chosen, readout.null(order))), dict(zip(chosen, scores.ss_res))
+    null, errors = dict(zip(chosen, readout.null(draws))), dict(zip(chosen, scores.ss_res))
     skills = {arm: skill(errors[arm], scores.ss_tot) for arm in chosen}
-    plain = [(row, name) for row, (name, arm) in enumerate(chosen.items()) if not isinstance(arm, Blend)]
+    ladders = 1 - scores.ladder / scores.ss_tot.sum()
+    blends = {name for name, arm in chosen.items() if isinstance(arm, Blend)}
     return Evaluation(
         skill=skills,
         ambient_skill={arm: ambient_skill(errors[arm], scores.ss_tot, ambient) for arm in chosen},
@@ -118,18 +124,40 @@ def evaluate(
         p_value={arm: p_value(skills[arm], null[arm]) for arm in chosen},
         ss_res=errors,
         ss_tot=scores.ss_tot,
-        folds=[(_label(family_names, f.family), _label(fold_names, f.query_fold)) for f in folds],
-        penalty={name: scores.penalty[row] for row, name in plain},
-        blend_weights={name: w for (name, arm), w in zip(chosen.items(), scores.mixture) if isinstance(arm, Blend)},
-        ladder={
-            name: dict(zip(LADDER, (1 - scores.ladder[row] / scores.ss_tot.sum()).tolist())) for row, name in plain
-        },
+        folds=[_held_out(fold, families, query_folds) for fold in folds],
+        penalty={arm: row for arm, row in zip(chosen, scores.penalty) if arm not in blends},
+        blend_weights={arm: row for arm, row in zip(chosen, scores.mixture) if arm in blends},
+        ladder={arm: dict(zip(LADDER, row.tolist())) for arm, row in zip(chosen, ladders) if arm not in blends},
         resampler=Resampler(families, groups, bootstrap, seed),
     )
 
 
-def _label(names: list[Any], index: int | None) -> Any:
-    return None if index is None else names[index]
+def _held_out(fold: Fold, families: np.ndarray, query_folds: np.ndarray) -> tuple[Any, Any]:
+    """Returns what a fold holds out, in the caller's own labels."""
+    test, family, query_fold = fold.split.test[0], None, None
+    if fold.family_fold is not None:
+        names = np.unique(families[test.contexts]).tolist()
+        family = names[0] if len(names) == 1 else tuple(names)
+    if fold.query_fold is not None and test.queries[0] < len(query_folds):
+        query_fold = query_folds.tolist()[test.queries[0]]
+    return family, query_fold
+
+
+def _groups(name: str, labels: Any, queries: int) -> np.ndarray:
+    if labels is None:
+        return np.arange(queries)
+    return np.unique(as_labels(name, labels, queries, "queries"), return_inverse=True)[1]
+
+
+def _permutations(layout: Layout, regime: str, permutations: Any, permute: str | None, seed: int) -> Permutations:
+    if permute not in (None, *PERMUTE):
+        raise InputError(f"`permute` must be one of {PERMUTE}, not {permute!r}")
+    if isinstance(permutations, Integral) and int(permutations) >= 0:
+        return draw_permutations(layout, regime, permute or "axes", int(permutations), seed)
+    order = checked_permutations(permutations, int(layout.valid.sum()))
+    if permute == "axes":
+        raise InputError('an array of `permutations` moves cells. With permute="axes", give a count')
+    return CellPermutations(layout.valid, order)
 
 
 def _checked_arms(arms: Mapping[str, Sequence[str] | Blend]) -> dict[str, Arm]:
@@ -151,5 +179,17 @@ def _check_settings(rank: int, selection: Selection, regime: str, transfer: bool
         raise InputError(f"`rank` must be a positive integer, not {rank!r}")
     if selection not in RULES and not (isinstance(selection, Real) and 0 < float(selection) < math.inf):
         raise InputError(f"`selection` must be one of {RULES} or a positive number, not {selection!r}")
-    if regime not in (("both_unseen", "transfer") if transfer else REGIMES[:3]):
-        raise InputError(f"`regime` must be one of {REGIMES[:3]}, or left out with `train_on`; not {regime!r}")
+    if transfer and regime not in ("both_unseen", "transfer", "unseen_query"):
+        raise InputError(f"with `train_on`, `regime` must be left out or be 'unseen_query', not {regime!r}")
+    if not transfer and regime not in REGIMES[:3]:
+        raise InputError(f"`regime` must be one of {REGIMES[:3]}, not {regime!r}")
+
+
+def _check_size(layout: Layout, query_folds: int, regime: str, selection: Selection) -> None:
+    if regime != "unseen_query" and layout.families_with_cells < FAMILIES_TO_HOLD_OUT:
+        raise InputError(
+            f"holding out a family needs three families with targets, and there are {layout.families_with_cells}. "
+            'With fewer, use regime="unseen_query"'
+        )
+    if query_folds < (3 if selection == "nested" else 2):
+        raise InputError(f"a read-out needs two query folds, or three with `nested`, and there are {query_folds}")

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ctxq_assets.readout.arms import Arm, Blend, Selection, designs_of, parts_of
+from ctxq_assets.readout.arms import Arm, Blend, Selection
 from ctxq_assets.readout.arrays import as_array
 from ctxq_assets.readout.fold import FoldSolver, training_sets
 from ctxq_assets.readout.reduction import Basis, CellRows, feature_rows, reduce_feature
 from ctxq_assets.readout.solver import Setting
 from ctxq_assets.readout.splits import Cells, Fold, Layout, Split
+from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_resources.errors import InputError
 
 
@@ -36,12 +37,12 @@ class FittedMap:
     penalties: dict[tuple[str, ...], float]  # by design: one, or a blend's two
 
     def matrix(self, part: str) -> np.ndarray:
-        """The linear map from a part's centred activations to centred targets: (hidden, hidden)."""
+        """Returns the linear map from a part's centred activations to centred targets: (hidden, hidden)."""
         basis = self.bases[part]
         return (basis.scale[:, None] * basis.axes) @ self.weights[part] @ self.target.axes.T
 
     def predict(self, features: Mapping[str, object]) -> np.ndarray:
-        """Answer activations, (..., hidden), from each part's activations. Leading axes broadcast."""
+        """Returns answer activations, (..., hidden), from each part's activations. Leading axes broadcast."""
         reduced = np.zeros(())
         for part, basis in self.bases.items():
             if part not in features:
@@ -63,22 +64,26 @@ def fit_map(
     selection: Selection,
     train: Cells,
 ) -> FittedMap:
-    """Fits as a fold does, on `train`."""
-    fold, arms = Fold("both_unseen", None, None, Split(train, (train,))), {"arm": arm}
+    """Fits an arm on the cells of `train`, as a fold would."""
+    regime = "both_unseen" if layout.families_with_cells >= FAMILIES_TO_HOLD_OUT else "unseen_query"
+    fold, arms = Fold(regime, None, None, Split(train, (train,))), {"arm": arm}
     sets = training_sets(layout, [fold], arms, selection)
     coordinates = {part: reduce_feature(features[part], layout, rank, sets[part]) for part in sets}
+    bases = {part: Projection.of(feature_rows(features[part], layout, rank).basis(train)) for part in sets}
     rows = CellRows(targets, layout, rank, standardise=False)
-    basis = rows.basis(train)
-    folded = FoldSolver(Setting(layout, coordinates, fold.regime, selection, torch.float64), fold, arms)
-    fit, solver = folded.fit(rows.project(basis)), folded.solver
-    weights = {part: np.zeros((rank, rank)) for part in parts_of([arm])}
-    penalties = {}
-    for design, share in zip(designs_of([arm]), fit.mixture[0] if isinstance(arm, Blend) else [1.0]):
-        i, j = solver.slot[design]
-        stacked, rotation = solver.weights(folded.solution, design)[:, 0], solver.ridges[i].rotation
-        stacked = stacked if rotation is None else rotation[j] @ stacked
-        for part, block in zip(design, stacked.split(rank)):
-            weights[part] += share * block.cpu().numpy()
-        penalties[design] = float(solver.penalties[folded.solution.choice[i][j, 0]])
-    bases = {part: Projection.of(feature_rows(features[part], layout, rank).basis(train)) for part in weights}
-    return FittedMap(Projection.of(basis), bases, weights, penalties)
+    target = rows.basis(train)
+    folded = FoldSolver(Setting(layout, coordinates, regime, selection, torch.float64), fold, arms)
+    fit = folded.fit(rows.project(target))
+
+    weights = {part: np.zeros((basis.axes.shape[1], target.axes.shape[1])) for part, basis in bases.items()}
+    shares = zip((arm.first, arm.second), fit.mixture[0]) if isinstance(arm, Blend) else [(arm, 1.0)]
+    for design, share in shares:
+        i, j = folded.solver.slot[design]
+        stacked, rotation = fit.weights[design], folded.solver.ridges[i].rotation
+        if rotation is not None:
+            stacked = rotation[j] @ stacked
+        for part in design:
+            width = len(weights[part])
+            weights[part] += share * stacked[:width].cpu().numpy()
+            stacked = stacked[width:]
+    return FittedMap(Projection.of(target), bases, weights, fit.penalties)

@@ -14,7 +14,7 @@ MOST_STEPS = 40
 
 
 def principal_axes(pieces: Sequence[Tensor], scale: Tensor, rank: int, sketch: Callable[[], Tensor]) -> Tensor:
-    """Right singular vectors of `cat(pieces) * scale`: (width, rank) float64, zero where an axis is dropped.
+    """Returns the right singular vectors of `cat(pieces) * scale`: (width, rank) float64, zero where dropped.
 
     `sketch` gives a few rows with roughly the same scatter. It only speeds convergence.
     """
@@ -25,8 +25,7 @@ def principal_axes(pieces: Sequence[Tensor], scale: Tensor, rank: int, sketch: C
         start = _rough_axes(sketch().float() * scale.float(), rank + SPARE_AXES)
         squares, axes = _krylov([piece.float() for piece in pieces], scale.float(), rank, start, size)
     signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
-    axes = axes * (signs * (squares > SMALLEST_AXIS**2 * squares[0]))
-    return torch.nn.functional.pad(axes, (0, rank - axes.shape[1]))
+    return axes * (signs * (squares > SMALLEST_AXIS**2 * squares[0]))
 
 
 def _top(gram: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -55,7 +54,7 @@ def _rough_axes(rows: Tensor, count: int) -> Tensor:
 
 
 def _orthonormal(block: Tensor, basis: Tensor) -> Tensor:
-    """Columns that extend `basis`. A trace of noise keeps them independent when the data's rank runs out."""
+    """Returns columns that extend `basis`. A trace of noise keeps them independent if the data's rank runs out."""
     block = block - basis @ (basis.T @ block)
     block /= block.abs().amax(0).clamp(min=1e-30)
     block.add_(_noise(len(block), block.shape[1], basis.shape[1], block.device), alpha=1e-5)

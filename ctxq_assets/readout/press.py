@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import LEAVE_OUT_PENALTIES
-from ctxq_assets.readout.draws import Draws, Features
+from ctxq_assets.readout.draws import Draws
+from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.ridge import Moments, Ridge, lowest
 
 ROUNDING = 1e-5  # the share of each float32 term that the bound does not rely on
@@ -40,7 +41,7 @@ class Press:
         self.quadratic = self.filters[..., None] * self.inner * self.filters[:, :, None]
 
     def choose(self, draws: Draws, moments: Moments, mean: Tensor) -> Tensor:
-        """The index of each design's penalty in each draw: (designs, draws)."""
+        """Returns the index of each design's penalty in each draw: (designs, draws)."""
         choice = torch.full(moments.outer.shape[:2], LEAVE_OUT_PENALTIES - 1, device=mean.device)
         pending = torch.ones_like(choice, dtype=torch.bool)
         if draws.count > 1:
@@ -54,7 +55,7 @@ class Press:
         return choice
 
     def errors(self, design: int, rows: Tensor) -> Tensor:
-        """PRESS of centred targets, (draws, cells, outputs), at each penalty."""
+        """Returns the PRESS of centred targets, (draws, cells, outputs), at each penalty."""
         u, weights = self.ridge.left_vectors[design], self.weights[design].T
         scores = u.T @ rows
         cross = ((rows @ scores.mT).mul_(u) @ self.filters[design].T * weights).sum(1)
@@ -82,6 +83,7 @@ class Press:
         return forms.flatten(2).mT.float(), extra.float(), spread.norm(dim=2)[:, None].float()
 
     def largest_wins(self, draws: Draws, moments: Moments, mean: Tensor) -> Tensor:
+        """Returns where the bound proves that the largest penalty wins: (designs, draws)."""
         forms, extra, spread = self._bound
         known, outside = (moments.outer @ forms).chunk(2, 2)
         norms, offset = draws.row_norms(self.train), mean.square().sum(1)[:, None]

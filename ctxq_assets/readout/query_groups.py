@@ -4,14 +4,15 @@ import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import LEAVE_OUT_PENALTIES
-from ctxq_assets.readout.draws import Draws, Features
+from ctxq_assets.readout.draws import Draws
+from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.ridge import Ridge, lowest
 
 VALUES = 2**21
 
 
 def choose_by_query_groups(ridge: Ridge, train: Features, draws: Draws) -> Tensor:
-    """The index of each design's penalty in each draw: (designs, draws).
+    """Returns the index of each design's penalty in each draw: (designs, draws).
 
     A query's left-out residuals are (I - U f Uᵀ)⁻¹ times its fitted ones, for its own rows U. Their
     share outside span(U) is the same at every penalty, so a QR factor of U holds all that matters.

@@ -34,6 +34,11 @@ def _scale(mean: Tensor, variance: Tensor, standardise: bool) -> Tensor:
     return torch.where(deviation > CONSTANT * mean.abs(), 1 / deviation, 0)
 
 
+def _clamped(rank: int, rows: int, width: int) -> int:
+    """Returns `rank`, or the number of axes that so many centred rows can span, if that is less."""
+    return max(1, min(rank, rows - 1, width))
+
+
 class AxisRows:
     """A part with one row a context or one a query, weighted by its valid training cells."""
 
@@ -51,7 +56,8 @@ class AxisRows:
         mean = weights @ self.rows
         centred = ((self.rows - mean) * weights.sqrt()[:, None])[weights > 0]
         scale = _scale(mean, centred.square().sum(0), True)
-        return Basis(mean, scale, principal_axes([centred], scale, self.rank, lambda: centred))
+        rank = _clamped(self.rank, *centred.shape)
+        return Basis(mean, scale, principal_axes([centred], scale, rank, lambda: centred))
 
     def coordinates(self, train: Cells) -> Tensor:
         key = self._weights(train).tobytes()  # on a complete grid, many training sets weigh the rows alike
@@ -77,7 +83,7 @@ class CellRows:
     ) -> None:
         self.values, self.layout, self.rank, self.standardise = values, layout, rank, standardise
         if blocks is None:
-            blocks = layout.query_fold * (layout.family.max() + 1) + layout.family[:, None]
+            blocks = layout.query_fold * (layout.family_fold.max() + 1) + layout.family_fold[:, None]
         cells = np.flatnonzero(layout.valid)
         self.cells = cells[np.argsort(blocks.ravel()[cells], kind="stable")]
         _, self.starts, self.block_of, self.sizes = np.unique(
@@ -110,7 +116,8 @@ class CellRows:
         scale = _scale(mean, variance, self.standardise)
         runs = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
         pieces = [*(self.rows[start:stop] for start, stop in runs), between]
-        axes = principal_axes(pieces, scale, self.rank, lambda: self._sketch(mask, chosen, between))
+        rank = _clamped(self.rank, int(inside.sum()), len(scale))
+        axes = principal_axes(pieces, scale, rank, lambda: self._sketch(mask, chosen, between))
         return Basis(mean, scale, axes)
 
     def _sketch(self, mask: np.ndarray, chosen: np.ndarray, between: Tensor) -> Tensor:
@@ -131,14 +138,14 @@ class CellRows:
         return self.project(self.basis(train))
 
     def project(self, basis: Basis) -> Tensor:
-        """(contexts, queries, rank), zero at missing cells."""
+        """Returns every cell's coordinates, (contexts, queries, rank), zero at missing cells."""
         within = self.rows @ (basis.axes * basis.scale[:, None]).float()
-        grid = within.new_zeros(self.layout.valid.size, self.rank)
+        grid = within.new_zeros(self.layout.valid.size, within.shape[1])
         grid[self.cells] = within + basis.project(self.means).float()[self.block_of]
         return grid.view(*self.layout.valid.shape, -1)
 
     def distances(self, mean: Tensor, cells: Cells) -> np.ndarray:
-        """Squared distances of a rectangle's unreduced rows from `mean`."""
+        """Returns the squared distances of a rectangle's unreduced rows from `mean`."""
         rows = torch.from_numpy(self.values[cells.index]).to(mean)
         return np.where(self.layout.valid[cells.index], (rows - mean).square_().sum(2).cpu().numpy(), 0)
 
@@ -156,7 +163,7 @@ def feature_rows(values: np.ndarray, layout: Layout, rank: int) -> AxisRows | Ce
 
 
 def reduce_feature(values: np.ndarray, layout: Layout, rank: int, sets: Iterable[Cells]) -> dict[str, Tensor]:
-    """A part's coordinates, (contexts or 1, queries or 1, rank), by the key of each training set."""
+    """Returns a part's coordinates, (contexts or 1, queries or 1, rank), by the key of each training set."""
     rows = feature_rows(values, layout, rank)
     distinct = {train.key: train for train in sets}
     return dict(zip(distinct, each(rows.coordinates, distinct.values())))

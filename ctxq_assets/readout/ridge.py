@@ -1,7 +1,9 @@
-"""Ridge for a batch of equally wide designs, at every penalty, in the eigenbasis of each design."""
+"""Ridge for a batch of designs, at every penalty, in the eigenbasis of each design."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, combinations
 
 import torch
 from torch import Tensor
@@ -20,14 +22,24 @@ class Moments:
 
 
 class Ridge:
-    """Minimises |Y - XW|² + penalty |W|². `members` is (designs, parts a design); rows are by part."""
+    """Minimises |Y - XW|² + penalty |W|².
 
-    def __init__(self, members: Tensor, train: Tensor, test: Tensor, penalties: Tensor, dtype: torch.dtype) -> None:
-        self.members, self.penalties, self._parts = members, penalties, train
-        self.rotation: Tensor | None = None
-        self.squares = torch.linalg.vector_norm(train, dim=1).square()[members].flatten(1)
-        if members.shape[1] > 1:
-            self._diagonalise(train)
+    Args:
+        designs: for each, where its parts' columns are. The narrower ones are padded with the last column.
+        train, test: (cells, columns), float64. The last column is zero.
+    """
+
+    def __init__(
+        self, designs: Sequence[Sequence[slice]], train: Tensor, test: Tensor, penalties: Tensor, dtype: torch.dtype
+    ) -> None:
+        listed = [[column for part in parts for column in range(part.start, part.stop)] for parts in designs]
+        width, padding = max(map(len, listed)), train.shape[1] - 1
+        self.columns = torch.tensor([own + [padding] * (width - len(own)) for own in listed], device=train.device)
+        self.penalties, self._train = penalties, train
+        self.rotation: Tensor | None = None  # None where the columns are already orthogonal
+        self.squares = train.square().sum(0)[self.columns]
+        if any(len(parts) > 1 for parts in designs):
+            self._diagonalise(designs)
         self.squares = self.squares * (self.squares > NULL_DIRECTION * self.squares.amax(1, keepdim=True))
         self.test_rows = self._rows(test)  # (designs, cells, columns)
         gains = (self.squares > 0)[:, None] / (self.squares[:, None] + penalties[:, None])
@@ -35,20 +47,21 @@ class Ridge:
         self.gains, self._quadratic = gains.to(dtype), quadratic.flatten(2).mT.to(dtype)
         self._turn = None if self.rotation is None else self.rotation.mT.to(dtype)
 
-    def _diagonalise(self, train: Tensor) -> None:
+    def _diagonalise(self, designs: Sequence[Sequence[slice]]) -> None:
         """A part's own columns are orthogonal, and on a complete grid so are a context's and a query's."""
-        gram, rank = torch.diag_embed(self.squares), train.shape[2]
-        for design, parts in enumerate(self.members.tolist()):
-            for i, part in enumerate(parts):
-                for j, other in enumerate(parts[:i]):
-                    gram[design, i * rank : (i + 1) * rank, j * rank : (j + 1) * rank] = train[part].T @ train[other]
+        gram = torch.diag_embed(self.squares)
+        for own, parts in zip(gram, designs):
+            ends = accumulate(part.stop - part.start for part in parts)
+            places = [slice(end - (part.stop - part.start), end) for part, end in zip(parts, ends)]
+            for i, j in combinations(range(len(parts)), 2):
+                own[places[j], places[i]] = self._train[:, parts[j]].T @ self._train[:, parts[i]]
         lengths = self.squares.sqrt()
         if (gram.tril(-1).abs() > ORTHOGONAL * lengths[:, None] * lengths[..., None]).any():
             self.squares, self.rotation = torch.linalg.eigh(gram)
 
-    def _rows(self, parts: Tensor) -> Tensor:
-        rows = torch.cat([parts.index_select(0, column) for column in self.members.T], 2)
-        return rows if self.rotation is None else rows @ self.rotation
+    def _rows(self, rows: Tensor) -> Tensor:
+        by_design = torch.stack([rows.index_select(1, columns) for columns in self.columns])
+        return by_design if self.rotation is None else by_design @ self.rotation
 
     @cached_property
     def inverse_lengths(self) -> Tensor:
@@ -57,29 +70,28 @@ class Ridge:
     @cached_property
     def left_vectors(self) -> Tensor:
         """U of the training design's SVD: (designs, cells, columns)."""
-        return self._rows(self._parts).mul_(self.inverse_lengths[:, None])
+        return self._rows(self._train).mul_(self.inverse_lengths[:, None])
 
     def moments(self, train: Tensor, test: Tensor) -> Moments:
-        """From products by part, (parts, rank, draws, outputs)."""
+        """Takes each design's share of the products of all columns, which are (columns, draws, outputs)."""
         train, test = self._select(train), self._select(test)
         by_draw = train.transpose(1, 2).contiguous()
         return Moments(train, test, (by_draw @ by_draw.mT).flatten(2))
 
     def _select(self, products: Tensor) -> Tensor:
-        chosen = products.index_select(0, self.members.flatten())
-        chosen = chosen.view(len(self.members), -1, *products.shape[2:])
+        chosen = products.index_select(0, self.columns.flatten()).unflatten(0, self.columns.shape)
         return chosen if self._turn is None else (self._turn @ chosen.flatten(2)).view_as(chosen)
 
     def excess(self, moments: Moments) -> Tensor:
-        """The test error less that of predicting the training mean: (designs, draws, penalties)."""
+        """Returns the test error less that of predicting the training mean: (designs, draws, penalties)."""
         agreement = torch.linalg.vecdot(moments.train, moments.test)
         return moments.outer @ self._quadratic - 2 * (self.gains @ agreement).mT
 
     def weights(self, moments: Moments, design: int, choice: Tensor) -> Tensor:
-        """(columns, draws, outputs), in the eigenbasis, at each draw's chosen penalty."""
+        """Returns (columns, draws, outputs), in the eigenbasis, at each draw's chosen penalty."""
         return self.gains[design, choice].T[..., None] * moments.train[design]
 
 
 def lowest(errors: Tensor) -> Tensor:
-    """The index of the best penalty along the last axis. A tie takes the larger."""
+    """Returns the index of the best penalty along the last axis. A tie takes the larger."""
     return errors.shape[-1] - 1 - errors.flip(-1).argmin(-1)

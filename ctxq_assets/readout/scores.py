@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import Arm, Selection
-from ctxq_assets.readout.draws import source_grid
+from ctxq_assets.readout.draws import PermutedTargets
 from ctxq_assets.readout.fold import FoldSolver
 from ctxq_assets.readout.parallel import each
+from ctxq_assets.readout.permutations import Permutations
 from ctxq_assets.readout.reduction import CellRows
 from ctxq_assets.readout.solver import Coordinates, Setting
 from ctxq_assets.readout.splits import Fold, Layout
@@ -30,7 +31,7 @@ class Scores:
 
 
 def reduce_targets(rows: CellRows, folds: list[Fold]) -> tuple[dict[str, Tensor], np.ndarray]:
-    """Coordinates by training set, and each tested cell's unreduced squared distance from its training mean."""
+    """Returns coordinates by training set, and each tested cell's unreduced squared distance from its mean."""
     ambient = np.zeros(rows.layout.valid.shape)
 
     def reduce(fold: Fold) -> tuple[str, Tensor]:
@@ -58,30 +59,41 @@ class Readout:
 
     @torch.inference_mode()
     def fit(self) -> Scores:
-        by_arm = np.zeros((2, len(self.arms), *self.layout.valid.shape))
-        shared = np.zeros((2, *self.layout.valid.shape))
+        shape = self.layout.valid.shape
+        ss_res, predicted = np.zeros((2, len(self.arms), *shape))
+        ss_tot, actual = np.zeros((2, *shape))
 
         def fit_fold(fold: Fold) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             fit = self.solver(fold, torch.float64).fit(self.targets[fold.split.train.key])
             contexts, queries = fold.split.test[0].index
-            shape = contexts.size, queries.size
-            errors = torch.stack([(fit.predictions - fit.actual).square().sum(2), fit.predictions[..., 0]])
-            by_arm[:, :, contexts, queries] = errors.unflatten(2, shape).cpu().numpy()
-            totals = torch.stack([fit.actual.square().sum(1), fit.actual[:, 0]])
-            shared[:, contexts, queries] = totals.unflatten(1, shape).cpu().numpy()
+
+            def as_grid(cells: Tensor) -> np.ndarray:
+                return cells.unflatten(-1, (contexts.size, queries.size)).cpu().numpy()
+
+            ss_res[:, contexts, queries] = as_grid((fit.predictions - fit.actual).square().sum(2))
+            predicted[:, contexts, queries] = as_grid(fit.predictions[..., 0])
+            ss_tot[contexts, queries] = as_grid(fit.actual.square().sum(1))
+            actual[contexts, queries] = as_grid(fit.actual[:, 0])
             return fit.penalty, fit.ladder, fit.mixture
 
-        fits = each(fit_fold, self.folds)
-        (ss_res, predicted), (ss_tot, actual) = by_arm[..., self.layout.tested], shared[..., self.layout.tested]
-        penalty, ladder, mixture = (np.stack(values, 1) for values in zip(*fits))
-        return Scores(ss_res, ss_tot, predicted, actual, penalty, ladder.sum(1), mixture)
+        penalty, ladder, mixture = (np.stack(values, 1) for values in zip(*each(fit_fold, self.folds)))
+        tested = ..., self.layout.tested
+        return Scores(ss_res[tested], ss_tot[tested], predicted[tested], actual[tested], penalty, ladder.sum(1), mixture)
 
     @torch.inference_mode()
-    def null(self, permutations: np.ndarray) -> np.ndarray:
-        """The skill of each arm in each draw: (arms, draws)."""
+    def null(self, permutations: Permutations) -> np.ndarray:
+        """Returns the skill of each arm in each draw: (arms, draws)."""
         if not len(permutations):
             return np.zeros((len(self.arms), 0))
-        sources = source_grid(self.layout, permutations, next(iter(self.targets.values())).device)
-        sums = each(lambda f: self.solver(f, torch.float32).null(self.targets[f.split.train.key], sources), self.folds)
-        excess, total = (torch.stack(values).sum(0) for values in zip(*sums))
-        return (-excess / total).cpu().numpy()
+        targets = [self.targets[fold.split.train.key] for fold in self.folds]
+        permuted = PermutedTargets(self.layout.valid, self.folds, targets, permutations)
+
+        def draw_fold(index: int) -> tuple[np.ndarray, np.ndarray]:
+            solver = self.solver(self.folds[index], torch.float32)
+            excess, total = np.empty((len(self.arms), len(permutations))), np.empty(len(permutations))
+            for numbers, draws in permuted.batches(index, solver.batch_size):
+                excess[:, numbers], total[numbers] = (values.cpu().numpy() for values in solver.errors(draws))
+            return excess, total
+
+        excess, total = (np.sum(values, 0) for values in zip(*each(draw_fold, range(len(self.folds)))))
+        return -excess / total

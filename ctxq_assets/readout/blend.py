@@ -1,0 +1,63 @@
+"""The two weights of a blend, from how its parts' predictions overlap on cells that they were not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ctxq_assets.readout.arms import Blend
+from ctxq_assets.readout.ridge import Moments
+from ctxq_assets.readout.solver import SplitRidges
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    """Inner products of two centred predictions on one split's test cells, in float64."""
+
+    gram: Tensor  # with each other: (draws, 2, 2)
+    cross: Tensor  # with the targets: (draws, 2)
+
+    def excess(self, weights: Tensor) -> Tensor:
+        """Returns the blend's error less the training mean's. `weights` is (..., draws, 2)."""
+        return (weights * ((self.gram @ weights[..., None])[..., 0] - 2 * self.cross)).sum(-1)
+
+
+def overlaps(split: SplitRidges, moments: Sequence[Moments], blend: Blend, choices: Sequence[Tensor]) -> Overlaps:
+    """`choices` has the index of the first and the second design's penalty in each draw."""
+    pair = blend.first, blend.second
+    weights = [split.weights(moments, design, choice) for design, choice in zip(pair, choices)]
+    rows = [split.test_rows(design) for design in pair]
+
+    def product(i: int, j: int) -> Tensor:
+        turned = (rows[i].T @ rows[j]).to(weights[j]) @ weights[j].flatten(1)
+        return torch.linalg.vecdot(weights[i], turned.view_as(weights[i])).sum(0)
+
+    between = product(0, 1)
+    gram = torch.stack([product(0, 0), between, between, product(1, 1)], 1).view(-1, 2, 2)
+    slots = [split.slot[design] for design in pair]
+    cross = [torch.linalg.vecdot(own, moments[i].test[j]).sum(0) for own, (i, j) in zip(weights, slots)]
+    return Overlaps(gram.double(), torch.stack(cross, 1).double())
+
+
+def free_weights(split: Overlaps) -> Tensor:
+    """Returns the least-squares weights, (draws, 2), as the original study fits them."""
+    # Scaled first, since one prediction can be shrunk a millionfold more than the other.
+    sizes = split.gram.diagonal(dim1=1, dim2=2)
+    scale = torch.where(sizes > 0, sizes.rsqrt(), 0)
+    inverse = torch.linalg.pinv(split.gram * scale[:, None] * scale[..., None], rtol=1e-10, hermitian=True)
+    return scale * (inverse @ (scale * split.cross)[..., None])[..., 0]
+
+
+def bounded_weights(splits: Sequence[Overlaps]) -> Tensor:
+    """Returns the weights between 0 and 1 with the lowest pooled error: (draws, 2)."""
+    pooled = Overlaps(torch.stack([s.gram for s in splits]).sum(0), torch.stack([s.cross for s in splits]).sum(0))
+    candidates = [free_weights(pooled).clamp(0, 1)]
+    for free in (0, 1):
+        for other in (0.0, 1.0):
+            edge = torch.full_like(pooled.cross, other)
+            pull = pooled.cross[:, free] - other * pooled.gram[:, 0, 1]
+            edge[:, free] = (pull / pooled.gram[:, free, free]).nan_to_num(0).clamp(0, 1)
+            candidates.append(edge)
+    stacked = torch.stack(candidates)
+    return stacked.take_along_dim(pooled.excess(stacked).argmin(0)[None, :, None], 0)[0]
