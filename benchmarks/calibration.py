@@ -1,64 +1,106 @@
-"""Seeded simulations: how often noise is called significant, and how often an interval holds the true gap."""
+"""Seeded simulations of the intervals: how often they hold the truth, and what comes back from sampled answers."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
-import torch
 
+from benchmarks.effects import Design, Effects, effect, simulate
 from benchmarks.grid import STUDY_FAMILIES
-from ctxq_assets.readout import evaluate
 from ctxq_assets.stats import Resampler
+from ctxq_assets.stats.noise import sampling_noise
+from ctxq_assets.stats.shares import SHARES, Shares, estimate_shares
 
-NOISE_SETS, DRAWS, INTERVAL_SETS = 1000, 199, 2000
-ARMS = {"context": ["ctx"], "stitched": ["ctx", "qry"], "full": ["full"]}
+GAP_SETS, SHARE_SETS, NOISE_SETS = 2000, 500, 100
 TRUE_GAP = 0.05
 SPREADS = {"by family": (0.05, 0), "by query": (0, 0.2), "by both": (0.05, 0.2)}
+WIDTH = 64
+DEMO, STUDY = Design(), Design(STUDY_FAMILIES, (1,) * 48)
+EFFECTS = Effects(family=0.15, context=0.1, query=0.4, family_by_query=0.15, cell=0.2)
 
 
-def noise_p_values(selection: str, width: int, seed: int) -> list[float]:
-    """9 x 8 cells at rank 4."""
-    torch.set_num_threads(1)
-    normal = np.random.default_rng(seed).standard_normal
-    features = {"ctx": normal((9, 1, 4)), "qry": normal((1, 8, 4)), "full": normal((9, 8, 4))}
-    labels = {"families": np.arange(9) % 3, "query_folds": np.arange(8) % 4}
-    result = evaluate(
-        normal((9, 8, width)), features, ARMS, **labels, rank=4, selection=selection, permutations=DRAWS, seed=seed
-    )
-    return list(result.p_value.values())
+def gap_is_held(spreads: tuple[float, float], seed: int) -> list[bool]:
+    """Says whether each kind of interval holds its gap, on 50 x 48 cells.
+
+    The two-way interval and the family bootstrap aim at the population's gap, and the interval over queries at that
+    of these contexts.
+    """
+    rng, family = np.random.default_rng(seed), STUDY.family
+    weights = rng.lognormal(0, 0.2, 7)[family]
+    total = rng.gamma(8, 1 / 8, (50, 48)) * weights[:, None] * rng.lognormal(0, 0.3, 48)
+    by_context = TRUE_GAP + rng.normal(0, spreads[0], 7)[family]
+    gap = by_context[:, None] + rng.normal(0, spreads[1], 48) + rng.normal(0, 0.1, (50, 48))
+    resampler = Resampler(family, np.arange(48), seed=seed)
+    found, known = resampler.estimate(gap * total, total), resampler.over_queries(gap * total, total)
+    return [
+        found.low <= TRUE_GAP <= found.high,
+        found.registered_low <= TRUE_GAP <= found.registered_high,
+        known.low <= np.average(by_context, weights=weights) <= known.high,
+    ]
 
 
-def covered(spreads: tuple[float, float], seed: int) -> list[bool]:
-    """Whether the two-way interval, and the family bootstrap, hold the gap of the population. 50 x 48 cells."""
-    rng, family = np.random.default_rng(seed), np.repeat(np.arange(7), STUDY_FAMILIES)
-    total = rng.gamma(8, 1 / 8, (50, 48)) * rng.lognormal(0, 0.2, 7)[family, None] * rng.lognormal(0, 0.3, 48)
-    gap = (
-        TRUE_GAP
-        + rng.normal(0, spreads[0], 7)[family, None]
-        + rng.normal(0, spreads[1], 48)
-        + rng.normal(0, 0.1, (50, 48))
-    )
-    found = Resampler(family, np.arange(48), seed=seed).estimate(gap * total, total)
-    return [found.low <= TRUE_GAP <= found.high, found.registered_low <= TRUE_GAP <= found.registered_high]
+def true_shares(effects: Effects, noise: float) -> np.ndarray:
+    parts = np.array([effects.family + effects.context, effects.query, effects.family_by_query + effects.cell, noise])
+    return parts / parts.sum()
+
+
+def sampled(design: Design, effects: Effects, noise: float, count: int, missing: float, seed: int) -> tuple:
+    """Returns each cell's expected target, and `count` samples of it: (count, contexts, queries, WIDTH)."""
+    rng, (contexts, queries) = np.random.default_rng(seed), design.shape
+    truth = simulate(rng, design, effects, WIDTH)
+    samples = truth + noise**0.5 * effect(rng, count * contexts, queries, WIDTH).reshape(count, contexts, queries, -1)
+    samples[:, rng.random(design.shape) < missing] = np.nan
+    return truth, samples
+
+
+def shares_of(design: Design, samples: np.ndarray) -> Shares:
+    return estimate_shares(samples.mean(0), design.family, design.group, sampling_noise(samples))
+
+
+def share_coverage() -> None:
+    cases = {
+        "the demo's grid": (DEMO, 0, 1, 0),
+        "the same, 15% missing": (DEMO, 0, 1, 0.15),
+        "the same, queries in pairs": (Design(group_sizes=(2,) * 8), 0, 1, 0),
+        "the same, 4 samples": (DEMO, 0.5, 4, 0),
+        "the paper's families x 48": (STUDY, 0, 1, 0),
+    }
+    print(f"intervals that hold the share, of {SHARE_SETS}", *SHARES, "mean half-width", sep=" | ")
+    for name, (design, noise, count, missing) in cases.items():
+        truth = true_shares(EFFECTS, noise)
+        found = [shares_of(design, sampled(design, EFFECTS, noise, count, missing, s)[1]) for s in range(SHARE_SETS)]
+        low, high = np.array([[one.low, one.high] for one in found]).swapaxes(0, 1)
+        held = [f"{rate:.1%}" if share else "" for rate, share in zip(((low <= truth) & (truth <= high)).mean(0), truth)]
+        print(name, *held, f"{(high - low)[:, truth > 0].mean() / 2:.3f}", sep=" | ", flush=True)
+
+
+def noise_recovery() -> None:
+    """The planted ceiling is the skill of knowing each cell's expected target, against 4 samples' mean."""
+    additive = replace(EFFECTS, family_by_query=0, cell=0)
+    for name, design in {"the demo's grid": DEMO, "the paper's families x 48": STUDY}.items():
+        misses, ceilings, plain, corrected = [], [], [], []
+        for seed in range(NOISE_SETS):
+            truth, samples = sampled(design, EFFECTS, 0.5, 4, 0, seed)
+            targets = samples.mean(0)
+            ceilings.append(1 - np.square(targets - truth).sum() / np.square(targets - targets.mean((0, 1))).sum())
+            misses.append(abs(shares_of(design, samples).noise_ceiling - ceilings[-1]))
+            samples = sampled(design, additive, 0.5, 4, 0, seed)[1]
+            plain.append(shares_of(design, samples.mean(0, keepdims=True)).value[2])
+            corrected.append(shares_of(design, samples).value[2])
+        print(
+            f"{name}, {NOISE_SETS} sets: a ceiling of {np.mean(ceilings):.3f} comes back within {np.mean(misses):.4f} "
+            f"on average and {max(misses):.4f} at worst. An additive grid's interaction is {np.mean(plain):.1%} "
+            f"uncorrected, and {np.mean(corrected):.2%} corrected ({max(corrected):.2%} at worst)",
+            flush=True,
+        )
 
 
 def main() -> None:
+    print(f"intervals that hold the gap, of {GAP_SETS}", "two-way", "family bootstrap", "over queries", sep=" | ")
     for name, spreads in SPREADS.items():
-        two_way, one_way = np.mean([covered(spreads, seed) for seed in range(INTERVAL_SETS)], 0)
-        print(
-            f"gap varies {name}: the two-way interval holds it {two_way:.1%}; the family bootstrap {one_way:.1%}",
-            flush=True,
-        )
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for width in (4, 32):
-            for selection in ("press", "nested"):
-                p = np.array(list(pool.map(partial(noise_p_values, selection, width), range(NOISE_SETS), chunksize=20)))
-                rates = ", ".join(f"{arm} {rate:.1%}" for arm, rate in zip(ARMS, (p < 0.05).mean(0)))
-                print(
-                    f"noise of width {width}, {selection}: p < 0.05 for {rates}; median p {np.median(p):.2f}",
-                    flush=True,
-                )
+        rates = np.mean([gap_is_held(spreads, seed) for seed in range(GAP_SETS)], 0)
+        print(f"it varies {name}", *(f"{rate:.1%}" for rate in rates), sep=" | ", flush=True)
+    share_coverage()
+    noise_recovery()
 
 
 if __name__ == "__main__":

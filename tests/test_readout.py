@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from benchmarks.grid import synthetic_grid
 from ctxq_assets.readout import Blend, evaluate
 from ctxq_assets.readout.maps import fit_map
-from ctxq_assets.readout.splits import Layout
+from ctxq_assets.readout.splits import Cells, Layout
 from ctxq_resources.errors import InputError
 from tests.support.oracle import Oracle
 
@@ -178,3 +178,38 @@ def test_wrong_arrays_are_explained(damage, message):
     damage(grid)
     with pytest.raises(InputError, match=message):
         run(grid)
+
+
+def test_many_families_are_dealt_into_twelve_folds_and_still_resampled_one_by_one():
+    grid = synthetic_grid((2, 2) + (1,) * 13, 8, 6, seed=10)
+    grid.families = np.array([f"{int(name.split()[1]):02}" for name in grid.families])
+    result = run(grid, {"full": ["full"]}, selection=10.0)
+    held_out = [family for family, fold in result.folds if fold == 0]
+    assert held_out == [("00", "12"), ("01", "13"), ("02", "14"), *(f"{number:02}" for number in range(3, 12))]
+    dealt = grid.families.astype(int) % 12
+    oracle = Oracle(grid.targets, grid.features, dealt, grid.query_folds, 5, 10.0)
+    assert result.skill["full"] == pytest.approx(oracle.skill(["full"]), abs=1e-4)
+    assert len(result.resampler.families) == 15
+
+
+def test_two_families_give_new_queries_and_say_why_not_more():
+    grid = synthetic_grid((3, 2), 12, 8, seed=11)
+    assert_equals_oracle(grid, "nested", regime="unseen_query", draws=0, arms={"full": ["full"]})
+    with pytest.raises(InputError, match='there are 2. With fewer, use regime="unseen_query"'):
+        run(grid)
+
+
+def test_rank_is_clamped_to_what_each_part_can_span():
+    grid = synthetic_grid((3, 2, 2), 8, 70, seed=12)
+    layout = Layout.of(np.ones((7, 8), bool), grid.families, grid.query_folds)
+    everything = Cells(np.arange(7), np.arange(8))
+    fitted = fit_map(grid.targets, grid.features, ("ctx", "qry_i", "full"), layout, 512, 1.0, everything)
+    assert {part: w.shape for part, w in fitted.weights.items()} == {"ctx": (6, 55), "qry_i": (7, 55), "full": (55, 55)}
+    assert_equals_oracle(grid, "press", rank=512, draws=1)
+
+
+def test_a_blend_of_a_part_with_its_own_copy_is_not_counted_twice():
+    grid = synthetic_grid((3, 3, 3, 3), 24, 8, seed=13)
+    result = run(grid, {"qry": ["qry_i"], "blend": Blend(["qry_i"], ["qry_ii"])})
+    assert result.skill["blend"] > result.skill["qry"] - 0.02 > 0.2
+    assert 0 <= result.blend_weights["blend"].min() and result.blend_weights["blend"].max() <= 1

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ctxq_assets.stats import Resampler, decomposability, gap_interval, p_value, skill_interval, variance_shares
-from ctxq_assets.stats.shares import context_shifts
+from ctxq_assets.stats import Resampler, decomposability, gap_interval, p_value, skill_interval
+from ctxq_assets.stats.influence import deciding_family
+from ctxq_assets.stats.power import Projection, groups_needed
 from ctxq_assets.stats.verdicts import direction, reason_to_withhold
 from tests.support.published import ARMS, GAPS, SS_TOT
 
@@ -38,20 +39,10 @@ def test_decomposability_of_a_clear_gain():
     assert decomposability(0.9 * total, 0.6 * total, 0.5 * total, 0.2 * total, total).value == pytest.approx(0.25)
 
 
-def test_planted_variance_shares_come_back():
-    rng = np.random.default_rng(0)
-    parts = (
-        np.sqrt(share) * rng.standard_normal((*shape, 40))
-        for share, shape in [(0.2, (90, 1)), (0.7, (1, 90)), (0.1, (90, 90))]
-    )
-    targets = 5 + sum(parts)
-    targets[3, 4] = np.nan
-    assert variance_shares(targets) == pytest.approx({"context": 0.2, "query": 0.7, "interaction": 0.1}, abs=0.015)
-
-
-def test_a_context_shift_is_in_units_of_the_distance_between_queries():
-    queries = np.array([[0.0, 0], [3, 4]])
-    assert context_shifts(np.stack([queries, queries + np.array([0, 10])]), 0) == pytest.approx([0, 2])
+def test_decomposability_is_not_built_on_a_collapsed_arm():
+    total = np.array([1.0, 2, 3])
+    result = decomposability(1.2 * total, 0.6 * total, 0.9 * total, 0.2 * total, total)
+    assert result.value is None and "collapsed (skill -0.20)" in result.reason
 
 
 def test_with_no_query_variation_the_two_way_interval_is_the_t_interval_of_the_families():
@@ -93,3 +84,46 @@ def test_verdicts():
     assert "under 0.05" in reason_to_withhold(healthy, one_beats, 0.04)
     assert "collapsed" in reason_to_withhold({"a": 0.3, "b": -0.06}, one_beats, 0.4)
     assert "null" in reason_to_withhold(healthy, {"a": 0.06, "b": 0.5}, 0.4)
+
+
+def test_the_interval_over_queries_is_their_t_interval_whatever_the_families_do():
+    gaps = np.random.default_rng(0).normal(0.1, 0.2, 9)
+    found = Resampler(range(2), range(9)).over_queries(gaps + np.array([[5], [-5]]), np.ones((2, 9)))
+    assert (found.low, found.high) == pytest.approx(stats.t.interval(0.95, 8, gaps.mean(), stats.sem(gaps)))
+
+
+def gaps_of(families, queries, spreads, seed):
+    normal = np.random.default_rng(seed).standard_normal
+    gain = sum(s * normal(shape) for s, shape in zip(spreads, [(families, 1), (1, queries), (families, queries)]))
+    estimate = Resampler(range(families), range(queries), 500).estimate(gain, np.ones_like(gain))
+    return Projection.of(gain, np.ones_like(gain), estimate.high - estimate.value)
+
+
+@pytest.mark.parametrize(("spreads", "limit"), [((0.3, 0.05, 0.2), "families"), ((0.02, 0.6, 0.2), "queries")])
+def test_a_study_of_the_projected_size_has_the_chosen_half_width(spreads, limit):
+    needs = [gaps_of(20, 30, spreads, seed).needs(0.07) for seed in range(9)]
+    reached = [gaps_of(need.families, need.groups, spreads, 100 + i).present for i, need in enumerate(needs)]
+    assert {need.limited_by for need in needs} == {limit}
+    assert np.median(reached) == pytest.approx(0.07, rel=0.2)
+
+
+def test_a_width_that_is_reached_needs_nothing_more_and_one_out_of_reach_has_no_size():
+    projection = gaps_of(7, 16, (0.1, 0.1, 0.1), 0)
+    assert (projection.needs(0.9).families, projection.needs(0.9).groups) == (7, 16)
+    assert projection.needs(1e-5).families is None
+    assert groups_needed(100, 0.1, 0.05) == pytest.approx(390, rel=0.04) and groups_needed(100, 0.1, 1e-5) is None
+
+
+@pytest.mark.parametrize(
+    ("gaps", "without"),
+    [
+        ([0.1, 0.12, -1.3, 0.08, 0.1], 0.1),  # it turns the sign
+        ([0.2, 0.22, -0.3, 0.18, 0.2], 0.2),  # it holds back the verdict
+        ([0.5, 0.52, 0.3, 0.48, 0.5], None),  # it stands out, but decides nothing
+        ([0.3, -0.3, 0.31, -0.3, 0.0], None),  # several would turn the sign
+    ],
+)
+def test_a_family_decides_only_if_it_stands_out_and_changes_the_result(gaps, without):
+    gain, resampler = np.tile(np.array(gaps)[:, None], 4), Resampler(list("abcde"), range(4))
+    found = deciding_family(resampler, gain, np.ones((5, 4)), resampler.estimate(gain, np.ones((5, 4))))
+    assert (found and (found.family, round(found.value_without, 6))) == (without and ("c", without))

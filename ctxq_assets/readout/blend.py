@@ -10,6 +10,8 @@ from ctxq_assets.readout.arms import Blend
 from ctxq_assets.readout.ridge import Moments
 from ctxq_assets.readout.solver import SplitRidges
 
+MOST_FOR_THE_WEAKER = 0.5
+
 
 @dataclass(frozen=True)
 class Overlaps:
@@ -49,15 +51,26 @@ def free_weights(split: Overlaps) -> Tensor:
     return scale * (inverse @ (scale * split.cross)[..., None])[..., 0]
 
 
-def bounded_weights(splits: Sequence[Overlaps]) -> Tensor:
-    """Returns the weights between 0 and 1 with the lowest pooled error: (draws, 2)."""
-    pooled = Overlaps(torch.stack([s.gram for s in splits]).sum(0), torch.stack([s.cross for s in splits]).sum(0))
-    candidates = [free_weights(pooled).clamp(0, 1)]
-    for free in (0, 1):
-        for other in (0.0, 1.0):
-            edge = torch.full_like(pooled.cross, other)
-            pull = pooled.cross[:, free] - other * pooled.gram[:, 0, 1]
-            edge[:, free] = (pull / pooled.gram[:, free, free]).nan_to_num(0).clamp(0, 1)
-            candidates.append(edge)
-    stacked = torch.stack(candidates)
-    return stacked.take_along_dim(pooled.excess(stacked).argmin(0)[None, :, None], 0)[0]
+def cautious_weights(splits: Sequence[Overlaps]) -> Tensor:
+    """Returns bounded weights, (draws, 2), from the pooled inner splits.
+
+    The part with the lower pooled error is weighted first, and the other is fitted to what that leaves. A few inner
+    families cannot show how badly a part may do on the next one, so each weight errs towards zero, and the weaker
+    part's is at most a half. That keeps three quarters of what a good part adds, and a quarter of a useless one's harm.
+    """
+    gram, cross = torch.stack([s.gram for s in splits]), torch.stack([s.cross for s in splits])
+    sizes = gram.diagonal(dim1=2, dim2=3)  # like `cross`, (splits, draws, 2)
+    gains = (2 * cross - sizes).sum(0)
+    swapped = (gains[:, 1] > gains[:, 0])[:, None]
+    sizes, cross = (torch.where(swapped, values.flip(-1), values) for values in (sizes, cross))
+    better = _cautious_slope(cross[..., 0], sizes[..., 0])
+    weaker = _cautious_slope(cross[..., 1] - better * gram[..., 0, 1], sizes[..., 1]).clamp(max=MOST_FOR_THE_WEAKER)
+    weights = torch.stack([better, weaker], 1)
+    return torch.where(swapped, weights.flip(-1), weights)
+
+
+def _cautious_slope(cross: Tensor, size: Tensor) -> Tensor:
+    """Returns the mean of the pooled least-squares weight and the lowest of any one split, each within 0 to 1."""
+    pooled = (cross.sum(0) / size.sum(0)).nan_to_num(0).clamp(0, 1)
+    lowest = (cross / size).nan_to_num(0).clamp(0, 1).amin(0)
+    return (pooled + lowest) / 2

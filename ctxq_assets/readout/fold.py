@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, Arm, Blend, Design, Selection, designs_of, parts_of
-from ctxq_assets.readout.blend import bounded_weights, free_weights, overlaps
+from ctxq_assets.readout.blend import cautious_weights, free_weights, overlaps
 from ctxq_assets.readout.draws import Draws
 from ctxq_assets.readout.solver import Setting, Solution, Solver
 from ctxq_assets.readout.splits import Cells, Fold, Layout
@@ -115,7 +115,7 @@ class FoldSolver:
             return outer.mean.new_zeros(len(outer.mean), 2, dtype=torch.float64)
         choices = _choices(self.solver, outer, blend)
         splits = zip(self.solver.inner, outer.inner)
-        return bounded_weights([overlaps(split, moments, blend, choices) for split, moments in splits])
+        return cautious_weights([overlaps(split, moments, blend, choices) for split, moments in splits])
 
 
 def _choices(solver: Solver, solution: Solution, blend: Blend) -> list[Tensor]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ctxq_assets.stats.student import t_quantile
 from ctxq_resources.errors import InputError
 
 PERCENTILES = (2.5, 97.5)
@@ -22,8 +23,16 @@ class Estimate:
     error: float  # the corrected standard error
 
 
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+    error: float
+
+
 def resampled_counts(size: int, draws: int, seed: int, axis: int = 0) -> np.ndarray:
-    """How often each cluster is drawn: (draws, size). The same seed pairs every arm and round."""
+    """Returns how often each cluster is drawn: (draws, size). The same seed pairs every arm and round."""
     return np.random.default_rng([seed, axis]).multinomial(size, np.full(size, 1 / size), draws).astype(float)
 
 
@@ -43,7 +52,7 @@ def _family_interval(gain: np.ndarray, total: np.ndarray, draws: int, seed: int)
 def skill_interval(
     ss_res: ArrayLike, ss_tot: ArrayLike, draws: int = 2000, seed: int = 42
 ) -> tuple[float, float, float]:
-    """Skill and its family-bootstrap interval, from one sum a family."""
+    """Returns skill and its family-bootstrap interval, from one sum a family."""
     residual, total = family_sums(ss_res, ss_tot)
     return _family_interval(total - residual, total, draws, seed)
 
@@ -51,35 +60,62 @@ def skill_interval(
 def gap_interval(
     ss_res_a: ArrayLike, ss_res_b: ArrayLike, ss_tot: ArrayLike, draws: int = 2000, seed: int = 42
 ) -> tuple[float, float, float]:
-    """skill(a) - skill(b) and its paired family-bootstrap interval, from one sum a family."""
+    """Returns skill(a) - skill(b) and its paired family-bootstrap interval, from one sum a family."""
     a, b, total = family_sums(ss_res_a, ss_res_b, ss_tot)
     return _family_interval(b - a, total, draws, seed)
 
 
 class Resampler:
-    """Resamples families, and groups of queries, of a (contexts, queries) grid."""
+    """Resamples families, and groups of queries, of a (contexts, queries) grid.
+
+    Each estimate is of Σgain / Σtotal, from both by cell. For a skill, gain is ss_tot - ss_res. For the gap
+    skill(a) - skill(b), it is ss_res(b) - ss_res(a).
+    """
 
     def __init__(self, families: ArrayLike, query_groups: ArrayLike, draws: int = 2000, seed: int = 42) -> None:
-        self.families, family = np.unique(np.asarray(families), return_inverse=True)
-        groups, self._group = np.unique(np.asarray(query_groups), return_inverse=True)
-        self.membership = (family == np.arange(len(self.families))[:, None]).astype(float)
+        self.draws, self.seed = draws, seed
+        self.families, self.family = np.unique(np.asarray(families), return_inverse=True)
+        self.groups, self.group = np.unique(np.asarray(query_groups), return_inverse=True)
         self._family_counts = resampled_counts(len(self.families), draws, seed)
-        self._query_counts = resampled_counts(len(groups), draws, seed, axis=1)[:, self._group]
+        self._group_counts = resampled_counts(len(self.groups), draws, seed, axis=1)
 
     def by_family(self, cells: np.ndarray) -> np.ndarray:
-        return self.membership @ cells.sum(1)
+        return np.bincount(self.family, cells.sum(1))
+
+    def by_pair(self, cells: np.ndarray) -> np.ndarray:
+        """Returns the sums of each family on each group of queries: (families, groups)."""
+        pair = self.family[:, None] * len(self.groups) + self.group
+        return np.bincount(pair.ravel(), cells.ravel()).reshape(len(self.families), len(self.groups))
 
     def estimate(self, gain: np.ndarray, total: np.ndarray) -> Estimate:
-        """Σgain / Σtotal. For a skill, gain is ss_tot - ss_res; for a gap, ss_res(b) - ss_res(a)."""
-        from scipy.special import stdtrit  # here, so that a read-out alone needs only torch and NumPy
-
-        sums = self.membership @ np.stack([gain, total])
-        one_way = sums.sum(2) @ self._family_counts.T
-        two_way = ((self._query_counts @ sums.transpose(0, 2, 1)) * self._family_counts).sum(2)
-        registered, crossed = (top[bottom > 0] / bottom[bottom > 0] for top, bottom in (one_way, two_way))
-        families = max(2, int((sums[1].sum(1) > 0).sum()))
+        """Returns the ratio, with intervals that allow for other families and other queries."""
+        sums = np.stack([self.by_pair(gain), self.by_pair(total)])
+        registered = _ratios(sums.sum(2) @ self._family_counts.T)
+        crossed = _ratios(((self._group_counts @ sums.swapaxes(1, 2)) * self._family_counts).sum(2))
+        families = max(2, int(sums[1].any(1).sum()))
         value = float(gain.sum() / total.sum())
         error = float(crossed.std(ddof=1) * np.sqrt(families / (families - 1)))
-        margin = float(stdtrit(families - 1, 0.975)) * error
-        bounds = [float(b) for draws in (registered, crossed) for b in np.percentile(draws, PERCENTILES)]
-        return Estimate(value, value - margin, value + margin, bounds[0], bounds[1], bounds[2], bounds[3], error)
+        margin = float(t_quantile(families - 1)) * error
+        registered_low, registered_high = np.percentile(registered, PERCENTILES).tolist()
+        crossed_low, crossed_high = np.percentile(crossed, PERCENTILES).tolist()
+        return Estimate(
+            value, value - margin, value + margin, registered_low, registered_high, crossed_low, crossed_high, error
+        )
+
+    def over_queries(self, gain: np.ndarray, total: np.ndarray) -> Interval:
+        """Returns the ratio, with an interval that allows for other queries under these very contexts."""
+        gains, totals = (np.bincount(self.group, cells.sum(0)) for cells in (gain, total))
+        value = float(gains.sum() / totals.sum())
+        gains, totals = gains[totals > 0], totals[totals > 0]
+        if len(totals) < 2:
+            return Interval(value, np.nan, np.nan, np.nan)
+        jackknife = (gains.sum() - gains) / (totals.sum() - totals)
+        error = float(np.sqrt((len(totals) - 1) * jackknife.var()))
+        margin = float(t_quantile(len(totals) - 1)) * error
+        return Interval(value, value - margin, value + margin, error)
+
+
+def _ratios(sums: np.ndarray) -> np.ndarray:
+    """Divides the first row by the second, and leaves out draws that took only missing cells."""
+    gain, total = sums
+    return gain[total > 0] / total[total > 0]

@@ -1,32 +1,152 @@
-"""In-sample descriptions of the targets: whose variance it is, and how far each context moves them."""
+"""Whose variance the targets' is, in sample: the context's, the query's, their interaction's, or sampling noise."""
+
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
+from ctxq_assets.stats.noise import Noise
+from ctxq_assets.stats.student import t_quantile
+
+SHARES = ("context", "query", "interaction", "noise")
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The first three arrays follow `SHARES`. They are shares of one answer's variance, and `value` sums to 1."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    readable: np.ndarray  # the context's, the query's and the interaction's, of the variance of the mean targets
+
+    @property
+    def noise_ceiling(self) -> float:
+        """The most skill that any read-out of the prompt could have."""
+        return float(self.readable.sum())
 
 
 def variance_shares(targets: np.ndarray) -> dict[str, float]:
-    """Shares of context means, query means and the remainder. `targets` is NaN at missing cells."""
-    valid = ~np.isnan(targets[..., 0])
-    mean = sum(row[keep].sum(0, dtype=float) for row, keep in zip(targets, valid)) / valid.sum()
-    by_query = np.zeros(targets.shape[1:])
-    total = context = 0.0
-    for row, keep in zip(targets, valid):  # a context at a time, to keep float64 copies small
-        centred = row[keep] - mean
-        by_query[keep] += centred
-        total += np.vdot(centred, centred)
-        context += np.square(centred.sum(0)).sum() / max(1, keep.sum())
-    query = (np.square(by_query).sum(1) / valid.sum(0).clip(1)).sum()
-    shares = {"context": float(context / total), "query": float(query / total)}
-    return shares | {"interaction": 1 - sum(shares.values())}
+    """Returns the shares of the context means, the query means and the remainder. A missing cell is NaN."""
+    squares = _Grid.of(targets, None).without(np.array([], dtype=int))
+    return dict(zip(SHARES, squares.readable.tolist()))
 
 
-def context_shifts(targets: np.ndarray, default: int) -> np.ndarray:
-    """Each context's RMS distance from the default context's target for the same query.
+def estimate_shares(
+    targets: np.ndarray, families: ArrayLike, query_groups: ArrayLike, noise: Noise | None = None
+) -> Shares:
+    """Returns the shares with 95% intervals, from a jackknife over families and another over groups of queries.
 
-    The unit is the RMS distance between two queries' targets under the default context.
+    A small grid's shares are biased: a mean over few queries holds some of the interaction, for one. Each interval
+    therefore spans both the share and the jackknife's correction of it, with the margin on either side. With fewer
+    than three families, the intervals hold for these contexts only.
     """
-    reference = targets[default].astype(float)
-    present = reference[~np.isnan(reference[:, 0])]
-    unit = 2 * present.var(0, ddof=1).sum() if len(present) > 1 else np.nan
-    squares = np.stack([np.square(row - reference).sum(1) for row in targets])
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.sqrt(np.nansum(squares, 1) / (~np.isnan(squares)).sum(1) / unit)
+    grid = _Grid.of(targets, noise)
+    whole = grid.without(np.array([], dtype=int))
+    value = whole.shares
+    bias, margin_squared = np.zeros((2, len(SHARES)))
+    for side, labels, fewest in ((grid, families, FAMILIES_TO_HOLD_OUT), (grid.transposed(), query_groups, 2)):
+        blocks = side.blocks(np.asarray(labels))
+        if len(blocks) < fewest:
+            continue
+        changes = np.stack([side.without(block).shares for block in blocks]) - value
+        sizes = np.array([side.valid[block].sum() for block in blocks])
+        bias += (1 - sizes / sizes.sum()) @ changes
+        margin_squared += t_quantile(len(blocks) - 1) ** 2 * (len(blocks) - 1) * changes.var(0)
+    margin = np.sqrt(margin_squared)
+    low, high = np.minimum(value, value - bias) - margin, np.maximum(value, value - bias) + margin
+    return Shares(value, low.clip(0, 1), high.clip(0, 1), whole.readable)
+
+
+@dataclass(frozen=True)
+class _Squares:
+    """Sums of squares. What sampling noise adds to each of the three effects has been taken out."""
+
+    effects: np.ndarray  # the context's, the query's and the interaction's
+    noise: float  # of single answers
+    total: float  # of the mean targets, with their noise
+
+    @property
+    def shares(self) -> np.ndarray:
+        # An effect that is absent comes out a little to either side of zero.
+        parts = np.append(self.effects, self.noise).clip(0)
+        return parts / parts.sum() if parts.any() else parts
+
+    @property
+    def readable(self) -> np.ndarray:
+        return self.effects / self.total
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Centred targets with their margins, so that leaving out some rows costs only those rows."""
+
+    targets: np.ndarray  # (rows, columns, hidden), as given
+    mean: np.ndarray
+    valid: np.ndarray
+    squares: np.ndarray  # each cell's squared length
+    row_sums: np.ndarray  # (rows, hidden)
+    column_sums: np.ndarray  # (columns, hidden)
+    row_squares: np.ndarray  # of each row's sum
+    column_squares: np.ndarray
+    noise: Noise
+    rows_are_contexts: bool = True
+
+    @classmethod
+    def of(cls, targets: np.ndarray, noise: Noise | None) -> "_Grid":
+        valid = ~np.isnan(targets[..., 0])
+        mean = sum(row[keep].sum(0, dtype=float) for row, keep in zip(targets, valid)) / valid.sum()
+        squares = np.zeros(valid.shape)
+        row_sums, column_sums = (np.zeros((count, targets.shape[2])) for count in valid.shape)
+        for row, keep in enumerate(valid):  # one at a time, to keep float64 copies small
+            centred = targets[row] - mean
+            centred[~keep] = 0
+            squares[row], row_sums[row] = _squared(centred), centred.sum(0)
+            column_sums += centred
+        noise = noise or Noise(np.zeros(valid.shape), np.zeros(valid.shape))
+        return cls(targets, mean, valid, squares, row_sums, column_sums, _squared(row_sums), _squared(column_sums), noise)
+
+    def transposed(self) -> "_Grid":
+        return _Grid(
+            targets=self.targets.swapaxes(0, 1),
+            mean=self.mean,
+            valid=self.valid.T,
+            squares=self.squares.T,
+            row_sums=self.column_sums,
+            column_sums=self.row_sums,
+            row_squares=self.column_squares,
+            column_squares=self.row_squares,
+            noise=Noise(self.noise.of_one_answer.T, self.noise.of_the_target.T),
+            rows_are_contexts=not self.rows_are_contexts,
+        )
+
+    def blocks(self, labels: np.ndarray) -> list[np.ndarray]:
+        """Returns the rows of each label that has a valid cell."""
+        return [np.flatnonzero(labels == label) for label in np.unique(labels[self.valid.any(1)])]
+
+    def without(self, rows: np.ndarray) -> _Squares:
+        column_sums = self.column_sums.copy()
+        for row in rows:
+            column_sums -= np.where(self.valid[row, :, None], self.targets[row] - self.mean, 0)
+        kept = np.ones(len(self.valid))
+        kept[rows] = 0
+        noise, by_row, by_column = self.noise.of_the_target, self.valid.sum(1), kept @ self.valid
+        count = by_column.sum()
+
+        # Noise adds its variance to the squared length of any sum, so it is taken from each of them.
+        uncorrected_grand = _squared(column_sums.sum(0)) / count
+        grand = uncorrected_grand - (kept @ noise).sum() / count
+        row_effect = kept @ ((self.row_squares - noise.sum(1)) / by_row.clip(1)) - grand
+        column_effect = ((_squared(column_sums) - kept @ noise) / by_column.clip(1)).sum() - grand
+        all_effects = (kept @ self.squares).sum() - (kept @ noise).sum() - grand
+        main = [row_effect, column_effect] if self.rows_are_contexts else [column_effect, row_effect]
+        return _Squares(
+            effects=np.array([*main, all_effects - row_effect - column_effect]),
+            noise=(kept @ self.noise.of_one_answer).sum() * (1 - 1 / count),
+            total=(kept @ self.squares).sum() - uncorrected_grand,
+        )
+
+
+def _squared(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("...h,...h->...", vectors, vectors)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-TIE = 1e-7  # draws run in float32: one that equals the observed fit must still count against it
+# Draws run in float32, and one that equals the observed fit must still count against it.
+TIE, RELATIVE_TIE = 1e-7, 1e-5
 
 
 def skill(ss_res: np.ndarray, ss_tot: np.ndarray) -> float:
@@ -15,4 +16,6 @@ def ambient_skill(ss_res: np.ndarray, ss_tot: np.ndarray, ambient_tot: np.ndarra
 
 
 def p_value(observed: float, draws: np.ndarray) -> float:
-    return float((1 + (draws >= observed - TIE).sum()) / (1 + len(draws)))
+    """Returns the share of draws that reach the observed skill, which counts as one of them."""
+    tolerance = max(TIE, RELATIVE_TIE * abs(observed))
+    return float((1 + (draws >= observed - tolerance).sum()) / (1 + len(draws)))

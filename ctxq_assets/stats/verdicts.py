@@ -5,6 +5,7 @@ from collections.abc import Mapping
 POWER_FLOOR = 0.05
 COLLAPSED = -0.05
 ALPHA = 0.05
+NEGLIGIBLE = 0.02  # a difference of skill that is too small to divide by, or to remark on
 WITHHELD = "withheld"
 
 
@@ -19,7 +20,7 @@ def under_power_floor(best_full_prompt: float | None) -> bool:
 def reason_to_withhold(
     skills: Mapping[str, float], p_values: Mapping[str, float], best_full_prompt: float | None
 ) -> str | None:
-    """For a contrast's arms at one layer, given the round's best full-prompt skill over layers."""
+    """Says why a contrast of these arms has no verdict, if so. `best_full_prompt` is the round's, over layers."""
     if under_power_floor(best_full_prompt):
         return f"the full prompt's skill is under {POWER_FLOOR} at every fitted layer"
     if collapsed := [f"{arm} (skill {value:.2f})" for arm, value in skills.items() if value < COLLAPSED]:

@@ -1,6 +1,6 @@
 """The `readout` block of a study file."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -27,8 +27,10 @@ class Readout(Block):
     layers: Annotated[list[Layer], BeforeValidator(as_list), Field(min_length=1)] | None = None
     selection: Selection = "nested"
     permutations: int = Field(1000, ge=1, le=20_000)
+    permute: Literal["axes", "cells"] = "axes"
     bootstrap: int = Field(2000, ge=20, le=20_000)
     null_seed: Seed | None = None
+    half_width: float = Field(0.05, gt=0, lt=1)  # of the interval that an inconclusive contrast should reach
 
     @model_validator(mode="before")
     @classmethod

@@ -38,8 +38,13 @@ class Oracle:
 
     def splits(self):
         families = [None] if self.regime == "unseen_query" else np.unique(self.family)
-        folds = {"unseen_family": [None], "transfer": [-1]}.get(self.regime) or np.unique(self.fold)
+        folds = [None] if self.regime == "unseen_family" else [-1] if -1 in self.fold else np.unique(self.fold)
         return [self.hold_out(np.ones(len(self.y), bool), [f], [k]) for k in folds for f in families]
+
+    def inner_splits(self, train):
+        families, folds = np.unique(self.family[train]), np.unique(self.fold[train])
+        n = min(3, len(folds), 3 if self.regime == "unseen_query" else len(families))
+        return [self.hold_out(train, families[j::n], folds[j::n]) for j in range(n)]
 
     def design(self, parts, train):
         key = tuple(parts), train.tobytes()
@@ -64,9 +69,7 @@ class Oracle:
 
             return best(SHORT, [sum(miss(group, penalty) for group in groups) for penalty in SHORT])
         if self.selection == "nested":
-            families, folds = np.unique(self.family[train]), np.unique(self.fold[train])
-            n = min(3, len(families), len(folds))
-            inner = [self.hold_out(train, families[j::n], folds[j::n]) for j in range(n)]
+            inner = self.inner_splits(train)
             return best(LONG, [sum(np.sum((y - self.predict(parts, y, a, p))[b] ** 2) for a, b in inner) for p in LONG])
         return self.selection
 
@@ -74,14 +77,36 @@ class Oracle:
         self.chosen.append(self.penalty(parts, y, train))
         return self.predict(parts, y, train, self.chosen[-1])
 
-    def blend(self, pair, y, train):
+    def study_weights(self, pair, y, train):
         kept = (
             train & (self.family != max(self.family[train])) & ~np.isin(self.query, np.unique(self.query[train])[::4])
         )
-        chooser = train if self.selection == "nested" else kept
-        inner = [self.predict(parts, y, kept, self.penalty(parts, y, chooser)) - y[kept].mean(0) for parts in pair]
+        inner = [self.predict(parts, y, kept, self.penalty(parts, y, kept)) - y[kept].mean(0) for parts in pair]
         rest = train & ~kept
-        weights = np.linalg.lstsq(np.stack([p[rest].ravel() for p in inner], 1), (y - y[kept].mean(0))[rest].ravel())[0]
+        return np.linalg.lstsq(np.stack([p[rest].ravel() for p in inner], 1), (y - y[kept].mean(0))[rest].ravel())[0]
+
+    def nested_weights(self, pair, y, train):
+        def slope(predictions, wanted):
+            def fitted(x, y):
+                return np.clip(x @ y / (x @ x), 0, 1) if x.any() else 0
+
+            return (fitted(np.hstack(predictions), np.hstack(wanted)) + min(map(fitted, predictions, wanted))) / 2
+
+        inner = self.inner_splits(train)
+        wanted = [(y - y[a].mean(0))[b].ravel() for a, b in inner]
+        predicted = []
+        for parts in pair:
+            penalty = self.penalty(parts, y, train)
+            predicted.append([(self.predict(parts, y, a, penalty) - y[a].mean(0))[b].ravel() for a, b in inner])
+        better, weaker = np.argsort([np.sum((np.hstack(wanted) - np.hstack(p)) ** 2) for p in predicted])
+        weights = np.zeros(2)
+        weights[better] = slope(predicted[better], wanted)
+        left = [w - weights[better] * p for w, p in zip(wanted, predicted[better])]
+        weights[weaker] = min(0.5, slope(predicted[weaker], left))
+        return weights
+
+    def blend(self, pair, y, train):
+        weights = (self.nested_weights if self.selection == "nested" else self.study_weights)(pair, y, train)
         mean = y[train].mean(0)
         return mean + sum(weight * (self.fit(parts, y, train) - mean) for weight, parts in zip(weights, pair))
 

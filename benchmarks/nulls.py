@@ -1,0 +1,174 @@
+"""Seeded simulations of the null: how often it calls unrelated features significant, and how often it finds a skill.
+
+Data sets come in batches that share their features and missing cells, so that one set of solvers serves a batch.
+Each has targets, target bases and draws of its own. With 19 draws, p ≤ 0.05 means beating all of them.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from benchmarks.effects import Design, Effects, effect, simulate
+from benchmarks.grid import STUDY_FAMILIES
+from ctxq_assets.readout import Blend
+from ctxq_assets.readout.arms import Arm
+from ctxq_assets.readout.draws import Draws, PermutedTargets
+from ctxq_assets.readout.fold import training_sets
+from ctxq_assets.readout.permutations import draw_permutations
+from ctxq_assets.readout.reduction import CellRows, reduce_feature
+from ctxq_assets.readout.scores import Readout
+from ctxq_assets.readout.splits import Layout
+from ctxq_assets.stats import p_value
+
+ARMS: dict[str, Arm] = {
+    "context": ("ctx",),
+    "query": ("qry",),
+    "stitched": ("ctx", "qry"),
+    "blend": Blend(("ctx",), ("qry",)),
+    "full": ("full",),
+}
+RANK, FEATURE_WIDTH, REDUCED_WIDTH = 6, 16, 32
+BATCH = 50
+TARGETS = {
+    "query": Effects(query=0.7, cell=0.3),
+    "context": Effects(context=0.7, cell=0.3),
+    "family": Effects(family=0.7, context=0.1, cell=0.2),
+    "all": Effects(family=0.15, context=0.1, query=0.4, family_by_query=0.15, cell=0.2),
+}
+Features = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Case:
+    targets: str = "all"
+    reduced: bool = True
+    missing: float = 0
+    design: Design = Design()  # noqa: RUF009 (it is frozen)
+    regime: str = "both_unseen"
+    selection: str | float = "nested"
+    permute: str = "axes"
+    test_only: int = 0  # queries, in a transfer test
+
+
+STUDY = Design(STUDY_FAMILIES, (1,) * 8)
+GROUPED = Design(group_sizes=(4, 3, 3, 2, 2, 2, 1, 1, 1, 1, 1, 1))
+MANY = Design((3, 2, 2) + (1,) * 17, (1,) * 8)
+CASES = {
+    **{
+        f"{targets}, {'reduced' if reduced else 'full rank'}, {missing:.0%} missing": Case(targets, reduced, missing)
+        for targets in ("query", "context", "family")
+        for reduced in (False, True)
+        for missing in (0, 0.15)
+    },
+    "all": Case(),
+    "all, press": Case(selection="press"),
+    "all, unequal groups": Case(design=GROUPED),
+    "all, transfer": Case(design=Design(group_sizes=(1,) * 24), regime="transfer", test_only=8),
+    "all, 20 families": Case(design=MANY),
+    "family, the paper's families": Case("family", design=STUDY),
+    "context, the paper's families": Case("context", design=STUDY),
+    "all, unseen_query": Case(regime="unseen_query"),
+    "all, unseen_query, 15% missing": Case(regime="unseen_query", missing=0.15),
+    "all, unseen_query, unequal groups": Case(regime="unseen_query", design=GROUPED),
+    "all, unseen_family": Case(regime="unseen_family"),
+    "all, permute: cells": Case(permute="cells"),
+}
+
+
+def unrelated_features(rng: np.random.Generator, design: Design) -> Features:
+    return {
+        "ctx": simulate(rng, design, Effects(family=0.5, context=0.5), FEATURE_WIDTH),
+        "qry": simulate(rng, design, Effects(query=1), FEATURE_WIDTH),
+        "full": simulate(rng, design, TARGETS["all"], FEATURE_WIDTH),
+    }
+
+
+@torch.inference_mode()
+def skills_and_p_values(
+    case: Case, features: Features, targets: Sequence[np.ndarray], draws: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns both as (data sets, arms). They are what `evaluate` gives for each data set alone."""
+    design = case.design
+    valid = np.isfinite(targets[0][..., 0])
+    query_folds = design.group[: len(design.group) - case.test_only] % 4
+    layout = Layout.of(valid, design.family, query_folds, design.group)
+    folds = layout.folds(case.regime)
+    sets = training_sets(layout, folds, ARMS, case.selection)
+    coordinates = {part: reduce_feature(features[part], layout, RANK, sets[part]) for part in sets}
+    permuted = []
+    for grid in targets:
+        rows = CellRows(grid, layout, RANK, standardise=False)
+        permutations = draw_permutations(layout, case.regime, case.permute, draws, int(rng.integers(2**31)))
+        permuted.append(PermutedTargets(valid, folds, [rows.coordinates(f.split.train) for f in folds], permutations))
+
+    readout = Readout(layout, folds, {}, coordinates, ARMS, case.selection)
+    table, norms = torch.cat([one.table for one in permuted]), torch.cat([one.norms for one in permuted])
+    buffer, excess, total = torch.empty(2**19), 0.0, 0.0
+    for index, fold in enumerate(folds):
+        sources = torch.cat([_sources(one, index, draws) + i * len(one.table) for i, one in enumerate(permuted)], 1)
+        errors = readout.solver(fold, torch.float32).errors(Draws(table, norms, sources, buffer))
+        excess, total = excess + errors[0].numpy(), total + errors[1].numpy()
+    skills = (-np.asarray(excess) / total).reshape(len(ARMS), len(targets), 1 + draws).swapaxes(0, 1)
+    return skills[..., 0], np.apply_along_axis(lambda row: p_value(row[0], row[1:]), 2, skills)
+
+
+def _sources(permuted: PermutedTargets, fold: int, draws: int) -> torch.Tensor:
+    """Returns the rows that one fold's cells take: first their own, then each draw's."""
+    valid = permuted.valid.ravel()
+    own = np.where(valid, fold * valid.size + np.arange(valid.size), len(permuted.table) - 1)
+    numbers, batch = next(permuted.batches(fold, draws))
+    return torch.cat([torch.from_numpy(own)[:, None], batch.sources[:, np.argsort(numbers)]], 1)
+
+
+def false_positives(case: Case, batches: int, seed: int) -> np.ndarray:
+    """Returns, for each arm, the share of data sets with p ≤ 0.05."""
+    found = []
+    for batch in range(batches):
+        rng = np.random.default_rng([seed, batch])
+        gaps = np.where(rng.random((*case.design.shape, 1)) < case.missing, np.nan, 0).astype(np.float32)
+        width = REDUCED_WIDTH if case.reduced else RANK
+        targets = [simulate(rng, case.design, TARGETS[case.targets], width) + gaps for _ in range(BATCH)]
+        found.append(skills_and_p_values(case, unrelated_features(rng, case.design), targets, 19, rng)[1] <= 0.05)
+    return np.concatenate(found).mean(0)
+
+
+def planted(arm: str, strength: float, batches: int, draws: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns an arm's skills and p-values when three causes drive both its parts and a share of the targets."""
+    case, results = Case(), []
+    (contexts, queries), column = case.design.shape, list(ARMS).index(arm)
+    for batch in range(batches):
+        rng = np.random.default_rng([1000, batch])
+        by_context = simulate(rng, case.design, Effects(family=0.5, context=0.5), 3)
+        by_query = effect(rng, 1, queries, 3)
+        by_cell = (by_context + by_query + effect(rng, contexts, queries, 3)) / 3**0.5
+        causes = {"ctx": by_context, "qry": by_query, "full": by_cell}
+        features = unrelated_features(rng, case.design)
+        features = {part: 0.5 * rows + _spread(rng, causes[part], FEATURE_WIDTH) for part, rows in features.items()}
+        parts = {"context": ["ctx"], "query": ["qry"], "full": ["full"]}.get(arm, ["ctx", "qry"])
+        targets = []
+        for _ in range(BATCH // 5):
+            signal = sum(_spread(rng, causes[part], REDUCED_WIDTH) for part in parts) / len(parts) ** 0.5
+            targets.append(strength * signal + simulate(rng, case.design, TARGETS["all"], REDUCED_WIDTH))
+        results.append([values[:, column] for values in skills_and_p_values(case, features, targets, draws, rng)])
+    skills, p_values = np.concatenate(results, 1)
+    return skills, p_values
+
+
+def _spread(rng: np.random.Generator, causes: np.ndarray, width: int) -> np.ndarray:
+    """Turns causes into random directions of a wider space, and keeps their length."""
+    return (causes @ np.linalg.qr(rng.standard_normal((width, causes.shape[2])))[0].T).astype(np.float32)
+
+
+def main(wanted: Callable[[str], bool] = lambda _: True, batches: int = 20) -> None:
+    torch.set_num_threads(1)
+    print(f"p ≤ 0.05 in {batches * BATCH} data sets", *ARMS, sep=" | ")
+    for seed, (name, case) in enumerate(CASES.items()):
+        if wanted(name):
+            print(name, *(f"{rate:.1%}" for rate in false_positives(case, batches, seed)), sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
