@@ -69,7 +69,9 @@ def share_coverage() -> None:
         truth = true_shares(EFFECTS, noise)
         found = [shares_of(design, sampled(design, EFFECTS, noise, count, missing, s)[1]) for s in range(SHARE_SETS)]
         low, high = np.array([[one.low, one.high] for one in found]).swapaxes(0, 1)
-        held = [f"{rate:.1%}" if share else "" for rate, share in zip(((low <= truth) & (truth <= high)).mean(0), truth)]
+        held = [
+            f"{rate:.1%}" if share else "" for rate, share in zip(((low <= truth) & (truth <= high)).mean(0), truth)
+        ]
         print(name, *held, f"{(high - low)[:, truth > 0].mean() / 2:.3f}", sep=" | ", flush=True)
 
 

@@ -4,9 +4,8 @@ Data sets come in batches that share their features and missing cells, so that o
 Each has targets, target bases and draws of its own. With 19 draws, p ≤ 0.05 means beating all of them.
 """
 
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -31,7 +30,9 @@ ARMS: dict[str, Arm] = {
     "full": ("full",),
 }
 RANK, FEATURE_WIDTH, REDUCED_WIDTH = 6, 16, 32
-BATCH = 50
+BATCH, BATCHES, PLANTED_BATCHES = 50, 16, 20
+# Of the planted signal, such that each arm's held-out skill averages 0.2.
+STRENGTHS = {"context": 0.5, "query": 0.52, "stitched": 0.66, "full": 0.47}
 TARGETS = {
     "query": Effects(query=0.7, cell=0.3),
     "context": Effects(context=0.7, cell=0.3),
@@ -158,16 +159,23 @@ def planted(arm: str, strength: float, batches: int, draws: int) -> tuple[np.nda
 
 
 def _spread(rng: np.random.Generator, causes: np.ndarray, width: int) -> np.ndarray:
-    """Turns causes into random directions of a wider space, and keeps their length."""
+    """Turns causes into random directions of a wider space, with a variance of 1 over this very grid."""
+    causes = (causes - causes.mean((0, 1))) / np.sqrt(causes.var((0, 1)).sum())
     return (causes @ np.linalg.qr(rng.standard_normal((width, causes.shape[2])))[0].T).astype(np.float32)
 
 
-def main(wanted: Callable[[str], bool] = lambda _: True, batches: int = 20) -> None:
+def main() -> None:
     torch.set_num_threads(1)
-    print(f"p ≤ 0.05 in {batches * BATCH} data sets", *ARMS, sep=" | ")
+    for arm, strength in STRENGTHS.items():
+        skills, p_values = planted(arm, strength, PLANTED_BATCHES, 99)
+        print(
+            f"planted for the {arm} arm, {len(skills)} data sets: skill {skills.mean():.3f} on average "
+            f"(deviation {skills.std():.3f}); p ≤ 0.05 in {np.mean(p_values <= 0.05):.1%}",
+            flush=True,
+        )
+    print(f"p ≤ 0.05 in {BATCHES * BATCH} data sets", *ARMS, sep=" | ")
     for seed, (name, case) in enumerate(CASES.items()):
-        if wanted(name):
-            print(name, *(f"{rate:.1%}" for rate in false_positives(case, batches, seed)), sep=" | ", flush=True)
+        print(name, *(f"{rate:.1%}" for rate in false_positives(case, BATCHES, seed)), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

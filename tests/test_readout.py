@@ -212,4 +212,4 @@ def test_a_blend_of_a_part_with_its_own_copy_is_not_counted_twice():
     grid = synthetic_grid((3, 3, 3, 3), 24, 8, seed=13)
     result = run(grid, {"qry": ["qry_i"], "blend": Blend(["qry_i"], ["qry_ii"])})
     assert result.skill["blend"] > result.skill["qry"] - 0.02 > 0.2
-    assert 0 <= result.blend_weights["blend"].min() and result.blend_weights["blend"].max() <= 1
+    assert result.blend_weights["blend"].min() >= 0 and result.blend_weights["blend"].max() <= 1

@@ -38,14 +38,14 @@ def test_shares_and_intervals_equal_a_plain_jackknife_of_the_textbook_analysis(c
     samples = planted([0.2, 0.4, 0.2, 0.2], 10, 12, count)
     families, groups = np.arange(10) % 5, np.arange(12) // 2
     found = estimate_shares(samples.mean(0), families, groups, sampling_noise(samples))
-    value = textbook_shares(samples)
-    by_family = np.array([textbook_shares(samples[:, families != f]) for f in range(5)])
-    by_group = np.array([textbook_shares(samples[:, :, groups != g]) for g in range(6)])
+    value = np.arcsin(textbook_shares(samples) ** 0.5)
+    by_family = np.arcsin(np.sqrt([textbook_shares(samples[:, families != f]) for f in range(5)]))
+    by_group = np.arcsin(np.sqrt([textbook_shares(samples[:, :, groups != g]) for g in range(6)]))
     corrected = value - 4 * (by_family.mean(0) - value) - 5 * (by_group.mean(0) - value)
     margin = np.hypot(stats.t.ppf(0.975, 4) * 2 * by_family.std(0), stats.t.ppf(0.975, 5) * 5**0.5 * by_group.std(0))
-    assert found.value == pytest.approx(value, abs=1e-9)
-    assert found.low == pytest.approx(np.minimum(value, corrected) - margin, abs=1e-9)
-    assert found.high == pytest.approx(np.maximum(value, corrected) + margin, abs=1e-9)
+    assert found.value == pytest.approx(textbook_shares(samples), abs=1e-9)
+    assert found.low == pytest.approx(np.sin(np.minimum(value, corrected) - margin) ** 2, abs=1e-9)
+    assert found.high == pytest.approx(np.sin(np.maximum(value, corrected) + margin) ** 2, abs=1e-9)
 
 
 def test_an_additive_grid_with_noise_has_no_interaction_left_even_with_samples_missing():
@@ -79,7 +79,7 @@ def test_noise_is_measured_along_the_given_axes_and_needs_two_samples():
 
 def test_with_two_families_the_intervals_are_for_these_contexts():
     found = estimate_shares(planted([0.2, 0.7, 0.1, 0], 2, 40)[0], [0, 1], range(40))
-    assert 0 < (found.high - found.low)[:3].min() and (found.high - found.low).max() < 0.2
+    assert (found.high - found.low)[:3].min() > 0 and (found.high - found.low).max() < 0.2
 
 
 def test_shifts_are_in_units_of_the_distance_between_queries():

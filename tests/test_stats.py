@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ctxq_assets.stats import Resampler, decomposability, gap_interval, p_value, skill_interval
+from ctxq_assets.stats.degeneracy import is_echo, is_repetition
+from ctxq_assets.stats.design import outlook
 from ctxq_assets.stats.influence import deciding_family
 from ctxq_assets.stats.power import Projection, groups_needed
 from ctxq_assets.stats.verdicts import direction, reason_to_withhold
@@ -127,3 +131,35 @@ def test_a_family_decides_only_if_it_stands_out_and_changes_the_result(gaps, wit
     gain, resampler = np.tile(np.array(gaps)[:, None], 4), Resampler(list("abcde"), range(4))
     found = deciding_family(resampler, gain, np.ones((5, 4)), resampler.estimate(gain, np.ones((5, 4))))
     assert (found and (found.family, round(found.value_without, 6))) == (without and ("c", without))
+
+
+@pytest.mark.parametrize(
+    ("design", "said"),
+    [
+        ((3, 48, 1000), "too small to settle anything.*Add families"),
+        ((12, 4, 1000), "too small to settle anything.*Add queries"),
+        ((7, 48, 1000), r"^Expect a contrast's interval to be about ±0.06 to ±0.22.$"),
+        ((2, 48, 1000), "tested only on new queries. Expect"),
+        ((7, 48, 18), "every verdict is withheld"),
+    ],
+)
+def test_the_outlook_of_a_design(design, said):
+    assert re.search(said, " ".join(outlook(*design)))
+
+
+@pytest.mark.parametrize(
+    ("answer", "repetition", "echo"),
+    [
+        ("The sky is blue because air scatters short waves most.", False, False),
+        ("Blue", False, False),
+        ("", False, False),
+        ("I am sorry. I am sorry. I am sorry. I am sorry. I am", True, False),
+        ("\n" * 8, True, False),
+        ("好的好的好的好的好的好的", True, False),
+        ("Why is the sky blue in the\ndaytime?", False, True),
+        ("You are a nurse on a busy ward.", False, True),
+    ],
+)
+def test_loops_and_copies_are_told_from_answers(answer, repetition, echo):
+    prompt = ["You are a nurse on a busy ward.", "Why is the sky blue in the daytime?"]
+    assert (is_repetition(answer), is_echo(answer, prompt)) == (repetition, echo)

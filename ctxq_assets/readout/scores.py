@@ -78,7 +78,9 @@ class Readout:
 
         penalty, ladder, mixture = (np.stack(values, 1) for values in zip(*each(fit_fold, self.folds)))
         tested = ..., self.layout.tested
-        return Scores(ss_res[tested], ss_tot[tested], predicted[tested], actual[tested], penalty, ladder.sum(1), mixture)
+        return Scores(
+            ss_res[tested], ss_tot[tested], predicted[tested], actual[tested], penalty, ladder.sum(1), mixture
+        )
 
     @torch.inference_mode()
     def null(self, permutations: Permutations) -> np.ndarray:

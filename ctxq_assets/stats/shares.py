@@ -44,19 +44,30 @@ def estimate_shares(
     """
     grid = _Grid.of(targets, noise)
     whole = grid.without(np.array([], dtype=int))
-    value = whole.shares
+    angle = _angle(whole.shares)
     bias, margin_squared = np.zeros((2, len(SHARES)))
     for side, labels, fewest in ((grid, families, FAMILIES_TO_HOLD_OUT), (grid.transposed(), query_groups, 2)):
         blocks = side.blocks(np.asarray(labels))
         if len(blocks) < fewest:
             continue
-        changes = np.stack([side.without(block).shares for block in blocks]) - value
-        sizes = np.array([side.valid[block].sum() for block in blocks])
-        bias += (1 - sizes / sizes.sum()) @ changes
-        margin_squared += t_quantile(len(blocks) - 1) ** 2 * (len(blocks) - 1) * changes.var(0)
+        changes = _angle(np.stack([side.without(block).shares for block in blocks])) - angle
+        weights = np.array([side.valid[block].sum() for block in blocks]) / side.valid.sum()
+        bias += (1 - weights) @ changes
+        # Blocks of unequal size are worth fewer of equal size.
+        freedom = max(1, 1 / np.square(weights).sum() - 1)
+        margin_squared += t_quantile(freedom) ** 2 * (len(blocks) - 1) * changes.var(0)
     margin = np.sqrt(margin_squared)
-    low, high = np.minimum(value, value - bias) - margin, np.maximum(value, value - bias) + margin
-    return Shares(value, low.clip(0, 1), high.clip(0, 1), whole.readable)
+    low, high = np.minimum(angle, angle - bias) - margin, np.maximum(angle, angle - bias) + margin
+    return Shares(whole.shares, _share(low), _share(high), whole.readable)
+
+
+def _angle(share: np.ndarray) -> np.ndarray:
+    """Returns the arcsine of the root. On that scale, a share's error depends little on its size."""
+    return np.arcsin(np.sqrt(share))
+
+
+def _share(angle: np.ndarray) -> np.ndarray:
+    return np.square(np.sin(angle.clip(0, np.pi / 2)))
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,9 @@ class _Grid:
             squares[row], row_sums[row] = _squared(centred), centred.sum(0)
             column_sums += centred
         noise = noise or Noise(np.zeros(valid.shape), np.zeros(valid.shape))
-        return cls(targets, mean, valid, squares, row_sums, column_sums, _squared(row_sums), _squared(column_sums), noise)
+        return cls(
+            targets, mean, valid, squares, row_sums, column_sums, _squared(row_sums), _squared(column_sums), noise
+        )
 
     def transposed(self) -> "_Grid":
         return _Grid(
