@@ -16,6 +16,7 @@ from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.pins import stored_pins
 from ctxq_assets.lineage.records import LastBuilt, RecordedState, Snapshot, StudyRecord, write_study
 from ctxq_assets.lineage.setups import Setup, resolve_setups
+from ctxq_assets.study.readout import with_first_release_defaults
 from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.grid import PromptGrid
 from ctxq_assets.tasks.mask_trial import MaskOutcome, MaskTrial
@@ -62,7 +63,7 @@ def _record_last_run(store: Store, home: Home, manifests: list[Manifest]) -> Non
         write_study(store, "format 1", StudyRecord(latest=latest))
         return
     last_run = json.loads(home.last_run.read_bytes())
-    path, study = Path(last_run["path"]), Study(**last_run["study"])
+    path, study = Path(last_run["path"]), Study(**with_first_release_defaults(last_run["study"]))
     pins = stored_pins(store, path.stem)
     setups = resolve_setups(study, pins)
     found: dict[str, str] = {}

@@ -1,10 +1,15 @@
 """The contrasts: a round's skills with their intervals and p-values, its paired gaps, and the diagnostics."""
 
-from ctxq_assets.analysis import diagnostics
-from ctxq_assets.analysis.contrasts import contrast_tables, decomposability_table
+from dataclasses import asdict
+
+import numpy as np
+
+from ctxq_assets.analysis.contrasts import contrast_tables, decomposability_table, possible_contrasts
+from ctxq_assets.analysis.diagnostics import diagnostic_tables
 from ctxq_assets.analysis.fitted import Fitted
 from ctxq_assets.analysis.skill import skill_tables
-from ctxq_assets.assets.fits import RidgeFits, fits_node
+from ctxq_assets.analysis.targets import target_tables
+from ctxq_assets.assets.fits import RidgeFits, fits_node, made_its_targets
 from ctxq_assets.assets.inputs.stored import grid_of, prompts_node
 from ctxq_assets.assets.nulls import nulls_node
 from ctxq_assets.lineage.asset import Asset
@@ -20,6 +25,7 @@ from ctxq_resources.store.parquet import get_table, put_table
 from ctxq_resources.store.revisions import Manifest, Output, Recipe
 
 INTERVALS = "low high error registered_low registered_high crossed_low crossed_high"
+AGAINST_THE_NULL = "p_value p_sweep null_low null_high"
 ABOUT_THE_TARGETS = ("variance_shares", "target_shifts")  # the same for all rounds that share their targets
 REPRODUCED = ["value", "low", "high", "registered_low", "registered_high"]
 TOLERANCE = 1e-12
@@ -29,36 +35,47 @@ class ContrastSpec(Spec):
     contrasts: list[tuple[str, list[Term]]]
     bootstrap: int
     seed: int
+    half_width: float = 0.05
 
 
 class Contrasts(Asset):
     name = "contrasts"
     description = "Skills, intervals, paired gaps and verdicts."
     group = "readout"
-    version = 1
+    version = 2
     gates = {"reproduce": "The parent's stored cells give its stored gaps and intervals."}
     tables = {
         "skill": columns(
-            f"round genre regime arm layer headline:bool skill ambient_skill {INTERVALS} p_value p_sweep null_low "
-            "null_high ceiling above_ceiling:bool"
+            f"round genre regime arm layer headline:bool skill ambient_skill {INTERVALS} {AGAINST_THE_NULL} "
+            "ceiling above_ceiling:bool deciding_family:text skill_without"
         ),
+        "unseen_query_skill": columns(f"round genre arm layer headline:bool skill low high error {AGAINST_THE_NULL}"),
         "family_skill": columns("round genre regime arm layer family skill"),
         "contrasts": columns(
             f"round genre name:text layer headline:bool formula:text value {INTERVALS} verdict:text reason:text "
-            "registered_verdict:text fraction_closed"
+            "registered_verdict:text fraction_closed limited_by:text half_width families_needed:int queries_needed:int "
+            "deciding_family:text value_without"
+        ),
+        "unseen_query_contrasts": columns(
+            "round genre name:text layer headline:bool formula:text value low high error verdict:text reason:text "
+            "half_width queries_needed:int"
         ),
         "family_contrasts": columns("round genre name:text layer family value"),
         "decomposability": columns(
-            "round genre layer presentation:text defined:bool value low high denominator se_denominator guard"
+            "round genre layer presentation:text defined:bool value low high denominator se_denominator guard reason:text"
         ),
         "null_bands": columns("round genre regime arm percentile skill"),
-        "variance_shares": columns("round genre layer space:text context query interaction"),
+        "variance_shares": columns(
+            "round genre layer space:text context query interaction noise context_low context_high query_low "
+            "query_high interaction_low interaction_high noise_low noise_high noise_ceiling"
+        ),
         "penalties": columns(
-            "round genre regime arm layer selection:text family query_fold:int penalty first_weight second_weight skill"
+            "round genre regime arm layer selection:text family query_fold:int penalty first_weight second_weight skill "
+            "family_fold:int"
         ),
         "ladder": columns("round genre regime arm layer penalty skill"),
         "selection_rules": columns("round genre arm layer selection:text skill"),
-        "selection_folds": columns("round genre arm layer selection:text family query_fold:int penalty skill"),
+        "selection_folds": columns("round genre arm layer selection:text family query_fold:int penalty skill family_fold:int"),
         "target_shifts": columns("round genre layer context_id family shift"),
         "notes": NOTES,
     }
@@ -73,24 +90,27 @@ class Contrasts(Asset):
         return inputs
 
     def settings(self, node: Node, study: Study, round_: Round) -> ContrastSpec:
-        contrasts = list(round_.contrasts.items())
-        return ContrastSpec(contrasts=contrasts, bootstrap=study.readout.bootstrap, seed=study.seed)
+        return ContrastSpec(
+            contrasts=list(round_.contrasts.items()),
+            bootstrap=study.readout.bootstrap,
+            seed=study.seed,
+            half_width=study.readout.half_width,
+        )
 
     def build(self, step: Step, run: Run) -> Output:
         recipe = step.state.recipe
         assert recipe is not None
         rounds = _fitted_rounds(step, recipe)
         own = rounds[step.node.round]
-        contrasts, notes = contrast_tables(step.node.round, rounds, step.round.contrasts, own.layers)
-        tables = skill_tables(own) | contrasts | {"decomposability": decomposability_table(own)}
-        tables |= diagnostics.tables(own)
+        contrasts, notes = possible_contrasts(step.node.round, rounds, step.round.contrasts)
+        tables = skill_tables(own) | contrast_tables(contrasts, step.study.readout.half_width)
+        tables |= {"decomposability": decomposability_table(own)} | diagnostic_tables(own) | target_tables(own)
         files = {name: put_table(step.store, rows) for name, rows in tables.items() if rows}
         return Output(files, {"left_out": notes}, [self._reproduce(step)])
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
-        made_its_targets = step.node.round in (step.round.generator, step.setup.pinned_by)
         for table, file in manifest.files.items():
-            if made_its_targets or table not in ABOUT_THE_TARGETS:
+            if made_its_targets(step) or table not in ABOUT_THE_TARGETS:
                 yield table, get_table(step.store, file)
         yield "notes", [{"note": note} for note in manifest.info["left_out"]]
 
@@ -101,11 +121,19 @@ class Contrasts(Asset):
         if not (parent and stored and "contrasts" in stored.files):
             return Gate("reproduce", "skipped", "there is no parent with contrasts")
         rounds, declared = _fitted_rounds(step, stored.recipe), dict(ContrastSpec(**stored.recipe.settings).contrasts)
-        layer = rounds[parent.name].headline
-        again = contrast_tables(parent.name, rounds, declared, [layer])[0]["contrasts"]
+        fits = rounds[parent.name]
+        again = {
+            contrast.name: asdict(fits.estimate(*contrast.cells(fits.headline, fits.regime)))
+            for contrast in possible_contrasts(parent.name, rounds, declared)[0]
+        }
         rows = get_table(step.store, stored.files["contrasts"]).to_dict("records")
-        before = {row["name"]: row for row in rows if row["layer"] == layer}
-        error = max(abs(row[column] - before[row["name"]][column]) for row in again for column in REPRODUCED)
+        before = {row["name"]: row for row in rows if row["layer"] == fits.headline}
+        # An interval that cannot be had, as the family bootstrap of two families, is NaN on both sides.
+        error = max(
+            abs(np.nan_to_num(again[name][column]) - np.nan_to_num(before[name][column]))
+            for name in again
+            for column in REPRODUCED
+        )
         faults = []
         if not error <= TOLERANCE:
             faults.append(f"`{parent.name}`'s cells give gaps that are {error:.1e} from its stored ones")

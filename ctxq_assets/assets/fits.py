@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ctxq_assets.analysis.fitted import Fits
+from ctxq_assets.analysis.targets import grid_warnings
 from ctxq_assets.assets.feature_packs import features_node
 from ctxq_assets.assets.inputs.stored import BATTERY, battery_facts, grid_of, prompt_facts, prompts_node
 from ctxq_assets.assets.target_packs import targets_node
@@ -27,12 +28,14 @@ from ctxq_resources.store.revisions import Manifest, Output
 class RidgeFits(ReadoutAsset):
     name = "fits"
     description = "Held-out errors of every arm, by cell, layer and regime."
-    version = 1
+    version = 2
     stage = "fits"
-    gates = {"ridge": "The fast solver equals explicit refits."}
+    gates = {"ridge": "The fast solver equals explicit refits, and the iterative PCA a plain one."}
     tables = {
         "cell_skill": columns("round genre regime arm layer context_id family query_id ss_res ss_tot"),
         "predictions": columns("round genre arm layer context_id family query_id predicted actual"),
+        "cell_shifts": columns("round genre layer context_id family query_id shift"),
+        "warnings": columns("round genre warning:text"),
     }
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
@@ -53,7 +56,9 @@ class RidgeFits(ReadoutAsset):
         bases_a_fold = 4 if round_.selection == "nested" else 1
         if round_.name == ROOT:
             bases_a_fold += 1
-        cell_bytes = facts.families * 4 * bases_a_fold * step.study.readout.rank * 4 + len(round_.arms) * 48
+        family_folds = min(facts.families, step.study.readout.family_folds or facts.families)
+        folds = (family_folds + 1) * 4  # those of `unseen_query` too
+        cell_bytes = folds * bases_a_fold * step.study.readout.rank * 4 + len(round_.arms) * 48
         layers = layer_count(step)
         return Cost(fitted_layers=layers, stored_bytes=layers * facts.cells * cell_bytes, gpu_hours=gpu_hours(step))
 
@@ -66,8 +71,9 @@ class RidgeFits(ReadoutAsset):
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         fits = Fits(step.store, grid_of(step), manifest)
-        valid = fits.array(fits.headline, "valid")
-        labels = _cell_labels(fits, valid)
+        valid = fits.valid
+        labels = _cell_labels(fits, valid, copies=len(fits.arms))
+        labels["arm"] = Coded(np.repeat(np.arange(len(fits.arms)), valid.sum()), list(fits.arms))
 
         def cells(regime: str, layer: int, by_arm: str, shared: str) -> dict[str, Any]:
             return labels | {
@@ -79,6 +85,14 @@ class RidgeFits(ReadoutAsset):
         for regime, layer in product(fits.regimes, fits.layers):
             yield "cell_skill", cells(regime, layer, "ss_res", "ss_tot") | {"regime": regime}
         yield "predictions", cells(fits.regime, fits.headline, "predicted", "actual")
+        if made_its_targets(step):
+            yield "warnings", [{"warning": warning} for warning in grid_warnings(fits)]
+            yield from _cell_shift_rows(fits)
+
+
+def made_its_targets(step: Step) -> bool:
+    """Says whether facts about the targets stand under this round, of all that share them."""
+    return step.node.round in (step.round.generator, step.setup.pinned_by)
 
 
 def fits_node(round_: str, genre: str) -> Node:
@@ -106,6 +120,7 @@ def fit_order(step: Step) -> ReadoutOrder:
         targets=[step.load(targets_node(round_, genre)).files["index"] for genre in genres],
         families=grid.families,
         folds=trained.folds,
+        groups=[group for genre in genres for group in grid_of(step, genre).groups],
         default_context=grid.contexts.index(default) if default and default in grid.contexts else None,
     )
     parts = {
@@ -133,16 +148,25 @@ def _spec(study: Study, round_: Round, genre: str) -> FitSpec:
         layers=study.readout.layers,
         headline_layer=study.readout.headline_layer,
         lacks_last_layer=study.lacks_last_layer,
+        family_folds=study.readout.family_folds,
     )
 
 
-def _cell_labels(fits: Fits, valid: np.ndarray) -> dict[str, Any]:
-    """Labels a row for each arm and valid cell, in the order of the stored arrays."""
-    grid, arms = fits.grid, list(fits.arms)
-    contexts, queries = (np.tile(index, len(arms)) for index in np.nonzero(valid))
+def _cell_shift_rows(fits: Fits) -> Batches:
+    if not fits.has("cell_shifts"):
+        return
+    for layer in fits.layers:
+        shifts = fits.array(layer, "cell_shifts")
+        known = ~np.isnan(shifts)
+        yield "cell_shifts", _cell_labels(fits, known) | {"layer": layer, "shift": shifts[known]}
+
+
+def _cell_labels(fits: Fits, cells: np.ndarray, copies: int = 1) -> dict[str, Any]:
+    """Labels a row for each of the chosen cells, in the order of the stored arrays, so many times over."""
+    grid = fits.grid
+    contexts, queries = (np.tile(index, copies) for index in np.nonzero(cells))
     families, family_of_context = np.unique(grid.families, return_inverse=True)
     return {
-        "arm": Coded(np.repeat(np.arange(len(arms)), valid.sum()), arms),
         "context_id": Coded(contexts, grid.contexts),
         "family": Coded(family_of_context[contexts], families.tolist()),
         "query_id": Coded(queries, grid.queries),

@@ -1,8 +1,10 @@
 """The nulls: every arm's skill on permuted targets."""
 
+from typing import Any
+
 import numpy as np
 
-from ctxq_assets.analysis.fitted import Fits
+from ctxq_assets.analysis.fitted import NEW_QUERIES, Fits
 from ctxq_assets.assets.fits import fit_order, fits_node
 from ctxq_assets.assets.inputs.stored import grid_of
 from ctxq_assets.assets.work.cost import Cost
@@ -21,16 +23,19 @@ from ctxq_resources.store.revisions import Manifest, Output
 class Nulls(ReadoutAsset):
     name = "nulls"
     description = "Every arm's skill on permuted targets."
-    version = 1
+    version = 2
     stage = "nulls"
-    tables = {"nulls": columns("round genre regime arm layer draw:int skill")}
+    tables = {
+        "nulls": columns("round genre regime arm layer draw:int skill"),
+        "unseen_query_nulls": columns("round genre arm layer draw:int skill"),
+    }
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
         return [fits_node(node.round, node.genre)]
 
     def settings(self, node: Node, study: Study, round_: Round) -> NullSpec:
         seed = study.seed if study.readout.null_seed is None else study.readout.null_seed
-        return NullSpec(permutations=study.readout.permutations, null_seed=seed)
+        return NullSpec(permutations=study.readout.permutations, null_seed=seed, permute=study.readout.permute)
 
     def order(self, step: Step) -> ReadoutOrder:
         nulls = NullOrder(version=self.version, spec=self.settings(step.node, step.study, step.round))
@@ -46,16 +51,20 @@ class Nulls(ReadoutAsset):
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         fits = Fits(step.store, grid_of(step), step.load(fits_node(step.node.round, step.node.genre)))
-        skills = fits.drawn(manifest)
-        layer, arm, draw = np.indices(skills.shape).reshape(3, -1)
-        rows = {
-            "regime": fits.regime,
-            "arm": Coded(arm, list(fits.arms)),
-            "layer": np.array(fits.layers)[layer],
-            "draw": draw,
-            "skill": skills.ravel(),
-        }
-        yield "nulls", rows
+        drawn = fits.drawn(manifest)
+        yield "nulls", _draw_rows(fits, drawn[fits.regime]) | {"regime": fits.regime}
+        if NEW_QUERIES in drawn:
+            yield "unseen_query_nulls", _draw_rows(fits, drawn[NEW_QUERIES])
+
+
+def _draw_rows(fits: Fits, skills: np.ndarray) -> dict[str, Any]:
+    layer, arm, draw = np.indices(skills.shape).reshape(3, -1)
+    return {
+        "arm": Coded(arm, list(fits.arms)),
+        "layer": np.array(fits.layers)[layer],
+        "draw": draw,
+        "skill": skills.ravel(),
+    }
 
 
 def nulls_node(round_: str, genre: str) -> Node:

@@ -12,6 +12,7 @@ from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import last_results
 from ctxq_assets.lineage.step import Step
+from ctxq_assets.stats.design import outlook
 from ctxq_resources.compute.ledger import START_UP_HOURS, hours_used, open_jobs
 
 STYLES = {"current": "green", "failed": "red", "blocked": "red"}
@@ -26,6 +27,8 @@ def status(project: Project) -> None:
             grid = grid_of(Step(ahead, prompts_node(genre)))
             battery = f"{len(grid.contexts)} contexts in {len(set(grid.families))} families"
             say(f"{genre}: {battery} x {len(grid.queries)} queries.")
+            for sentence in outlook(len(set(grid.families)), len(set(grid.groups)), project.study.readout.permutations):
+                say(f"  {sentence}")
     stored = size(sum(project.store.blobs().values()))
     say(f"The tables and report are {'current' if _views_show(plan) else 'behind'}. The store holds {stored}.")
     for line in describe(project, estimate(ahead, ahead.nodes)):

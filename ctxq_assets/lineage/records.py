@@ -1,9 +1,10 @@
 """What the store remembers of each study that has run in it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
+from ctxq_assets.study.readout import with_first_release_defaults
 from ctxq_assets.study.schema import Study
 from ctxq_resources.gates import Gate
 from ctxq_resources.store.files import Store
@@ -16,6 +17,12 @@ class Pin(BaseModel):
 
     revisions: dict[str, str]  # by node
     study: Study
+
+    @field_validator("study", mode="before")
+    @classmethod
+    def _as_it_was_run(cls, study: Any) -> Any:
+        """Only a pin from 0.1.0 lacks a read-out setting, since later ones spell them all out."""
+        return with_first_release_defaults(study) if isinstance(study, dict) else study
 
 
 class RecordedState(BaseModel):

@@ -17,7 +17,7 @@ from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.scores import Readout, reduce_targets
 from ctxq_assets.readout.splits import REGIMES, Fold, Layout
 from ctxq_assets.stats import Estimate, Resampler, ambient_skill, p_value, skill
-from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
+from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT, MOST_FAMILY_FOLDS
 from ctxq_resources.errors import InputError
 
 
@@ -62,6 +62,7 @@ def evaluate(
     train_on: tuple[Any, Mapping[str, Any]] | None = None,
     query_groups: Any = None,
     train_groups: Any = None,
+    family_folds: int | None = MOST_FAMILY_FOLDS,
     bootstrap: int = 2000,
     seed: int = 42,
 ) -> Evaluation:
@@ -81,9 +82,12 @@ def evaluate(
         train_on: another genre's targets and features on the same contexts, for a transfer test.
         query_groups: a label for each query; those that share one are permuted and resampled together.
         train_groups: the same for the queries of `train_on`.
+        family_folds: the most folds to deal the families into. With None, each has its own.
     """
     chosen = _checked_arms(arms)
     _check_settings(rank, selection, regime, transfer=train_on is not None)
+    if family_folds is not None and not (isinstance(family_folds, Integral) and family_folds >= FAMILIES_TO_HOLD_OUT):
+        raise InputError(f"`family_folds` must be None or an integer of at least 3, not {family_folds!r}")
     parts = parts_of(chosen.values())
     grid, arrays, valid = checked_grid(targets, features, parts)
     contexts, queries = valid.shape
@@ -101,7 +105,7 @@ def evaluate(
         if regime == "both_unseen":
             regime = "transfer"
     query_folds = as_labels("query_folds", query_folds, trained_queries, "queries")
-    layout = Layout.of(valid, families, query_folds, all_groups)
+    layout = Layout.of(valid, families, query_folds, all_groups, family_folds)
     _check_size(layout, len(np.unique(query_folds)), regime, selection)
     draws = _permutations(layout, regime, permutations, permute, seed)
 

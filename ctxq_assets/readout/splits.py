@@ -46,13 +46,13 @@ class Fold:
     split: Split
 
 
-def deal_families(family: np.ndarray) -> np.ndarray:
+def deal_families(family: np.ndarray, most_folds: int | None) -> np.ndarray:
     """Returns each context's family fold. A family has a fold to itself, unless there are too many for that."""
     sizes = np.bincount(family)
-    if len(sizes) <= MOST_FAMILY_FOLDS:
+    if most_folds is None or len(sizes) <= most_folds:
         return family
     fold = np.empty(len(sizes), dtype=int)
-    fold[np.argsort(-sizes, kind="stable")] = np.arange(len(sizes)) % MOST_FAMILY_FOLDS
+    fold[np.argsort(-sizes, kind="stable")] = np.arange(len(sizes)) % most_folds
     return fold[family]
 
 
@@ -72,14 +72,19 @@ class Layout:
 
     @classmethod
     def of(
-        cls, valid: np.ndarray, families: ArrayLike, query_folds: ArrayLike, query_groups: ArrayLike | None = None
+        cls,
+        valid: np.ndarray,
+        families: ArrayLike,
+        query_folds: ArrayLike,
+        query_groups: ArrayLike | None = None,
+        family_folds: int | None = MOST_FAMILY_FOLDS,
     ) -> "Layout":
         """Numbers the labels. Queries past the end of `query_folds` are test-only."""
         family, fold = _numbered(families), _numbered(query_folds)
         group = np.arange(valid.shape[1]) if query_groups is None else _numbered(query_groups)
         test_only = valid.shape[1] - len(fold)
         fold = np.concatenate([fold, np.full(test_only, fold.max() + 1)])
-        return cls(valid, family, deal_families(family), group, fold, test_only)
+        return cls(valid, family, deal_families(family, family_folds), group, fold, test_only)
 
     @property
     def tested(self) -> slice:

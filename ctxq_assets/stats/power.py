@@ -86,6 +86,8 @@ class Projection:
 
 def groups_needed(groups: int, half_width: float, wanted: float) -> int | None:
     """Returns how many groups of queries would narrow an interval over queries alone to `wanted`."""
+    if groups < 2:
+        return None
     sizes = _larger(groups)
     projected = half_width * t_quantile(sizes - 1) / t_quantile(groups - 1) * np.sqrt(groups / sizes)
     enough = sizes[projected <= wanted]

@@ -86,7 +86,7 @@ class _Squares:
 
     @property
     def readable(self) -> np.ndarray:
-        return self.effects / self.total
+        return self.effects / self.total if self.total else np.zeros_like(self.effects)
 
 
 @dataclass(frozen=True)

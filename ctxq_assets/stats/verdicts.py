@@ -6,11 +6,13 @@ POWER_FLOOR = 0.05
 COLLAPSED = -0.05
 ALPHA = 0.05
 NEGLIGIBLE = 0.02  # a difference of skill that is too small to divide by, or to remark on
-WITHHELD = "withheld"
+WITHHELD, INCONCLUSIVE = "withheld", "inconclusive"
 
 
 def direction(low: float, high: float) -> str:
-    return "positive" if low > 0 else "negative" if high < 0 else "inconclusive"
+    if low > 0:
+        return "positive"
+    return "negative" if high < 0 else INCONCLUSIVE
 
 
 def under_power_floor(best_full_prompt: float | None) -> bool:
@@ -25,6 +27,6 @@ def reason_to_withhold(
         return f"the full prompt's skill is under {POWER_FLOOR} at every fitted layer"
     if collapsed := [f"{arm} (skill {value:.2f})" for arm, value in skills.items() if value < COLLAPSED]:
         return f"a read-out collapsed: {', '.join(collapsed)}"
-    if all(p > ALPHA for p in p_values.values()):
+    if p_values and all(p > ALPHA for p in p_values.values()):
         return "none of its arms beats its permutation null"
     return None

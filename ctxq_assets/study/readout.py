@@ -26,6 +26,7 @@ class Readout(Block):
     headline_layer: Layer | None = None
     layers: Annotated[list[Layer], BeforeValidator(as_list), Field(min_length=1)] | None = None
     selection: Selection = "nested"
+    family_folds: int | None = Field(12, ge=3)  # None gives each family its own
     permutations: int = Field(1000, ge=1, le=20_000)
     permute: Literal["axes", "cells"] = "axes"
     bootstrap: int = Field(2000, ge=20, le=20_000)
@@ -36,3 +37,8 @@ class Readout(Block):
     @classmethod
     def _all_layers(cls, value: Any) -> Any:
         return value | {"layers": None} if isinstance(value, dict) and value.get("layers") == "all" else value
+
+
+def with_first_release_defaults(study: dict[str, Any]) -> dict[str, Any]:
+    """Returns a study that ctxq recorded, with what 0.1.0 did wherever that release had no setting for it."""
+    return study | {"readout": {"permute": "cells", "family_folds": None} | study.get("readout", {})}

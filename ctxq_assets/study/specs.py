@@ -52,6 +52,7 @@ class FitSpec(Spec):
     layers: list[int] | None
     headline_layer: int | None
     lacks_last_layer: bool
+    family_folds: int | None = None
 
     @property
     def for_any_layer(self) -> dict[str, object]:
@@ -64,3 +65,4 @@ class NullSpec(Spec):
 
     permutations: int
     null_seed: int
+    permute: Literal["axes", "cells"] = "cells"

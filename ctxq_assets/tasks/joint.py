@@ -8,6 +8,7 @@ from ctxq_assets.readout.arms import Arm, Blend
 from ctxq_assets.readout.arrays import side_by_side
 from ctxq_assets.readout.maps import FittedMap, fit_map
 from ctxq_assets.readout.splits import Cells, Layout
+from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.readout_order import ReadoutOrder
 from ctxq_assets.tasks.targets import TargetPack
@@ -26,7 +27,7 @@ class Joint:
 
     def __init__(self, store: Store, orders: Sequence[ReadoutOrder]) -> None:
         self.store, self.orders = store, orders
-        self.surface, self.fit, self.regimes = orders[0].surface, orders[0].fit, orders[0].regimes
+        self.surface, self.fit = orders[0].surface, orders[0].fit
         self.targets = [TargetPack.load(store, file) for file in self.surface.targets]
         self.packs: dict[str, Sequence[PackedPart | TargetPack]] = {TARGET: self.targets}
         self._names: dict[tuple[str, ...], str] = {}
@@ -45,10 +46,22 @@ class Joint:
                 names.append(repr(arm))
             self.rows.append([list(self.arms).index(name) for name in names])
         valid = [pack.valid for pack in self.targets]
-        if any(len({f for f, row in zip(self.surface.families, cells) if row.any()}) < 3 for cells in valid):
-            raise CtxqError("the model's answers are empty in all but two families or fewer, so nothing can be fitted")
-        self.layout = Layout.of(np.concatenate(valid, 1), self.surface.families, self.surface.folds)
+        if any(cells.any(1).sum() < 2 for cells in valid):
+            raise CtxqError("the model's answers are empty under all contexts but one or none, so nothing can be fitted")
+        surface, everywhere = self.surface, np.concatenate(valid, 1)
+        self.layout = Layout.of(everywhere, surface.families, surface.folds, surface.groups, self.fit.family_folds)
         self.queries = valid[0].shape[1], valid[-1].shape[1]
+
+    @property
+    def regimes(self) -> list[str]:
+        """Lists the regimes that the grid allows, the headline one first."""
+        if self.layout.families_with_cells < FAMILIES_TO_HOLD_OUT:
+            return ["unseen_query"]
+        return ["transfer"] if self.fit.train_on else ["both_unseen", "unseen_family", "unseen_query"]
+
+    @property
+    def regimes_with_nulls(self) -> list[str]:
+        return [regime for regime in self.regimes if regime != "unseen_family"]
 
     def name(self, order: ReadoutOrder, part: str) -> str:
         return self._names[part, *order.parts[part]]

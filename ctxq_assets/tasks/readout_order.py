@@ -9,17 +9,13 @@ from ctxq_resources.store.shards import Shelf
 FIXED_PENALTY = 1000.0  # the fixed rule of the selection refit
 
 
-def regimes_of(fit: FitSpec) -> list[str]:
-    """Lists a partition's regimes, the headline one first."""
-    return ["transfer"] if fit.train_on else ["both_unseen", "unseen_family", "unseen_query"]
-
-
 class Surface(Spec):
     """The targets and how their grid is labelled. In a transfer test, a list of packs holds two genres'."""
 
     targets: list[str]
     families: list[str]
-    folds: list[int]
+    folds: list[int]  # of the queries that train
+    groups: list[str]  # of all queries, those that train first
     default_context: int | None
 
 
@@ -41,10 +37,6 @@ class ReadoutOrder(Spec):
     def arms(self) -> dict[str, ArmSpec]:
         """Returns the arms whose parts are all there."""
         return {name: arm for name, arm in self.fit.arms if set(arm.parts) <= self.parts.keys()}
-
-    @property
-    def regimes(self) -> list[str]:
-        return regimes_of(self.fit)
 
     @property
     def footing(self) -> str:

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, RULES, Blend, Selection
-from ctxq_assets.readout.draws import permute_cells
 from ctxq_assets.readout.fold import training_sets
 from ctxq_assets.readout.parallel import default_device
+from ctxq_assets.readout.permutations import draw_permutations
 from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.ridge_gate import ridge_gate
 from ctxq_assets.readout.scores import Readout, Scores, reduce_targets
-from ctxq_assets.readout.splits import Cells, Fold
-from ctxq_assets.stats.shares import context_shifts, variance_shares
+from ctxq_assets.readout.splits import Fold
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.joint import Joint
 from ctxq_assets.tasks.readout_order import FIXED_PENALTY, ReadoutOrder
+from ctxq_assets.tasks.target_facts import target_facts
 from ctxq_resources.compute.task import Share
 from ctxq_resources.errors import CtxqError
 from ctxq_resources.gates import Gate, enforce
@@ -66,7 +66,8 @@ def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
 
     rows = CellRows(joint.values(TARGET, layer), layout, spec.rank, standardise=False)
     reduced: Reduced = {TARGET: {}}
-    shared, ambient = _describe(joint, rows), {}
+    shared = target_facts(joint, rows, layer) | {"penalties": np.array(LADDER), "family_folds": layout.family_fold}
+    ambient = {}
     for regime in folds:
         coordinates, ambient[regime] = reduce_targets(rows, folds[regime])
         reduced[TARGET] |= coordinates
@@ -83,7 +84,7 @@ def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
     for regime, result in scores.items():
         if not result.ss_tot.sum() > 0:
             raise CtxqError(f"the targets do not vary at layer {layer}, so skill is undefined")
-        held_out = [[-1 if label is None else label for label in (f.family, f.query_fold)] for f in folds[regime]]
+        held_out = [[-1 if label is None else label for label in (f.family_fold, f.query_fold)] for f in folds[regime]]
         named = {
             "ss_tot": result.ss_tot,
             "actual": result.actual,
@@ -99,30 +100,15 @@ def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
         _store_rules(joint, layer, rules, list(plain))
 
     # The coordinates are kept so that nulls, under any seed, refit nothing.
-    kept = training_sets(layout, headline, joint.arms, spec.selection) | {
-        TARGET: [fold.split.train for fold in headline]
-    }
+    permuted = [fold for regime in joint.regimes_with_nulls for fold in folds[regime]]
+    kept = training_sets(layout, permuted, joint.arms, spec.selection)
+    kept[TARGET] = [fold.split.train for fold in permuted]
     files = {part: store.put_tensors({c.key: reduced[part][c.key].cpu().numpy() for c in kept[part]}) for part in kept}
     for order, members in zip(joint.orders, joint.rows):
         own = {f"{regime}/{name}": getattr(scores[regime], name)[members] for regime in scores for name in BY_ARM}
         parts = {part: files[joint.name(order, part)] for part in order.parts}
         stored = {"scores": store.put_tensors(shared | own), TARGET: files[TARGET], **parts}
         order.fit_shelf(store).put(str(layer), stored, gate=asdict(gate))
-
-
-def _describe(joint: Joint, rows: CellRows) -> dict[str, np.ndarray]:
-    """Returns in-sample facts about the tested genre's targets."""
-    layout, default = joint.layout, joint.surface.default_context
-    contexts, queries = (np.arange(size) for size in layout.valid.shape)
-    targets, valid = rows.values[:, layout.tested], layout.valid[:, layout.tested]
-    projected = rows.coordinates(Cells(contexts, queries[layout.tested])).cpu().numpy()[:, layout.tested]
-    shares = [variance_shares(values) for values in (np.where(valid[..., None], projected, np.nan), targets)]
-    return {
-        "valid": valid,
-        "penalties": np.array(LADDER),
-        "shares": np.array([list(space.values()) for space in shares]),
-        "shifts": np.full(len(contexts), np.nan) if default is None else context_shifts(targets, default),
-    }
 
 
 def _store_rules(joint: Joint, layer: int, rules: dict[str, Scores], plain: list[str]) -> None:
@@ -147,8 +133,11 @@ def _draw_layer(joint: Joint, layer: int) -> None:
             for key in store.tensor_names(files[part]):
                 if key not in known:
                     known[key] = torch.tensor(store.tensor(files[part], key), device=default_device())
-    folds = layout.folds(joint.regimes[0])
-    readout = Readout(layout, folds, reduced[TARGET], reduced, joint.arms, joint.fit.selection)
-    null = readout.null(permute_cells(layout, nulls.spec.permutations, nulls.spec.null_seed))
+    spec, skills = nulls.spec, {}
+    for regime in joint.regimes_with_nulls:
+        readout = Readout(layout, layout.folds(regime), reduced[TARGET], reduced, joint.arms, joint.fit.selection)
+        name = "skill" if regime == joint.regimes[0] else f"{regime}/skill"
+        skills[name] = readout.null(draw_permutations(layout, regime, spec.permute, spec.permutations, spec.null_seed))
     for order, members in zip(joint.orders, joint.rows):
-        order.null_shelf(store).put(str(layer), {"null": store.put_tensors({"skill": null[members]})})
+        own = {name: by_arm[members] for name, by_arm in skills.items()}
+        order.null_shelf(store).put(str(layer), {"null": store.put_tensors(own)})

@@ -70,6 +70,7 @@ def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
         yield "headline layer", headline
     yield "rank", readout.rank
     yield "permutations", readout.permutations
+    yield "permute", readout.permute
     yield "bootstrap draws", readout.bootstrap
     yield "seed", study.seed
     yield "null seed", study.seed if readout.null_seed is None else readout.null_seed

@@ -5,22 +5,27 @@ import altair as alt
 from ctxq_assets.report.figures.skill import headline_rule, layer_axis
 from ctxq_assets.report.figures.style import ARM_COLOURS, GREY, Chart, Plot
 from ctxq_assets.report.reading import AT_HEADLINE, Tables
+from ctxq_assets.stats.shares import SHARES
+
+SHARE_COLOURS = dict(zip(SHARES, [*ARM_COLOURS[:2], GREY, ARM_COLOURS[2]]))
 
 
 def shares(tables: Tables) -> Chart:
-    sql = """SELECT genre, layer, if(space = 'pca', 'Reduced space', 'Ambient space') AS space, source, share,
-                    layer IN (SELECT layer FROM skill WHERE headline AND round = 'parent') AS headline
-             FROM (UNPIVOT variance_shares ON context, query, interaction INTO NAME source VALUE share)
-             WHERE round = 'parent' ORDER BY 3 DESC, genre, layer, source"""
-    plot = Plot(tables, sql)
-    scale = alt.Scale(domain=["context", "query", "interaction"], range=[*ARM_COLOURS[:2], GREY])
-    lines = alt.Chart().mark_line(point={"size": 14})
-    y, colour = (
-        alt.Y("share:Q", title="Share of variance", axis=alt.Axis(format="%")),
-        alt.Color("source:N", scale=scale, title=None),
+    one_share = """SELECT genre, layer, '{0}' AS source, {0} AS share, {0}_low AS low, {0}_high AS high,
+                          if(space = 'pca', 'Principal components', 'Whole activation') AS space,
+                          layer IN (SELECT layer FROM skill WHERE headline AND round = 'parent') AS headline
+                   FROM variance_shares WHERE round = 'parent' AND {0} NOT NULL"""
+    every_share = " UNION ALL ".join(one_share.format(name) for name in SHARES)
+    plot = Plot(tables, f"FROM ({every_share}) ORDER BY space DESC, genre, layer, source")
+    colours = {name: colour for name, colour in SHARE_COLOURS.items() if plot.rows.source.eq(name).any()}
+    scale = alt.Scale(domain=list(colours), range=list(colours.values()))
+    base = alt.Chart().encode(x=layer_axis(), color=alt.Color("source:N", scale=scale, title=None))
+    axis = {"title": "Share of variance", "axis": alt.Axis(format="%")}
+    bands = base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", **axis), y2="high:Q")
+    lines = base.mark_line(point={"size": 14}).encode(
+        y=alt.Y("share:Q", **axis), tooltip=plot.tooltip("source", "layer", "share", "low", "high")
     )
-    lines = lines.encode(x=layer_axis(), y=y, color=colour, tooltip=plot.tooltip("source", "layer", "share"))
-    return plot.grid(headline_rule(), lines, row="space")
+    return plot.grid(headline_rule(), bands, lines, row="space")
 
 
 def context_strength(tables: Tables) -> Chart:

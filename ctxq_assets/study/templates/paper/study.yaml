@@ -17,6 +17,7 @@ readout:
   headline_layer: 18
   selection: press
   permutations: 1000
+  permute: cells  # the original's null. Its p is too small: delete this line for a sound one
   bootstrap: 2000
 seed: 42
 

@@ -1,0 +1,67 @@
+"""The results in plain sentences, computed from the tables."""
+
+from collections.abc import Iterator
+
+from ctxq_assets.report.findings.answers import about_the_answers, warnings_about_the_answers
+from ctxq_assets.report.findings.contrasts import about_new_queries, about_the_contrasts
+from ctxq_assets.report.findings.skills import about_the_skills
+from ctxq_assets.report.findings.targets import about_the_shares, about_the_shifts
+from ctxq_assets.report.reading import Tables
+
+TOPICS = (
+    about_the_shares,
+    about_the_shifts,
+    about_the_skills,
+    about_the_contrasts,
+    about_new_queries,
+    about_the_answers,
+)
+
+
+def findings(tables: Tables) -> dict[str, list[str]]:
+    """Returns sentences under headings."""
+    sections = {}
+    if out_of_date := tables.setting("out of date"):
+        sections["Out of date"] = [out_of_date]
+    sections["Read this first"] = [*_warnings_about_the_grid(tables), *warnings_about_the_answers(tables)]
+    for genre in tables.genres:
+        sections[_heading(tables, genre)] = [sentence for topic in TOPICS for sentence in topic(tables, genre)]
+    sections["What is left out, pinned or in doubt"] = list(_caveats(tables))
+    return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+
+def _heading(tables: Tables, genre: str) -> str:
+    regimes = {row.regime for row in tables.rows("SELECT regime FROM skill WHERE headline AND genre = ?", genre)}
+    heading = f"Genre {genre}"
+    if "transfer" in regimes:
+        heading += ", a transfer test"
+    if "unseen_query" in regimes:
+        heading += ", on new queries only"
+    if regimes and tables.headline_layer:
+        heading += f", at layer {tables.headline_layer}"
+    return heading
+
+
+def _warnings_about_the_grid(tables: Tables) -> Iterator[str]:
+    sql = "SELECT warning, list(DISTINCT genre ORDER BY genre) AS genres FROM warnings GROUP BY ALL ORDER BY min(rowid)"
+    for row in tables.rows(sql):
+        everywhere = len(row.genres) == len(tables.genres)
+        yield row.warning if everywhere else f"In {', '.join(row.genres)}: {row.warning}"
+
+
+def _caveats(tables: Tables) -> Iterator[str]:
+    first_absent = """FROM partitions WHERE status != 'current'
+                      QUALIFY row_number() OVER (PARTITION BY "partition" ORDER BY status != 'failed', rowid) = 1
+                      ORDER BY status != 'failed', rowid"""
+    for row in tables.rows(first_absent):
+        yield f"{row.partition or 'The study'} is left out from `{row.asset}` on, which is {row.status}: {row.reason}."
+    for row in tables.rows("SELECT DISTINCT round, pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"):
+        through = "" if row.round == row.pinned_by else f" through {row.pinned_by}"
+        yield (
+            f"Round {row.round} is pinned{through}: its fits and contrasts use the frozen revisions of its ancestors, "
+            "which may differ from those rounds as they are shown here."
+        )
+    for row in tables.rows("FROM gates WHERE status = 'warned'"):
+        yield f"The {row.gate} gate warned on {row.asset}/{row.partition}: {row.detail}."
+    notes = tables.rows("SELECT note FROM notes GROUP BY note ORDER BY min(rowid)")
+    yield from (row.note for row in notes if row.note != tables.setting("out of date"))
