@@ -27,7 +27,7 @@ def _shares(fits: Fits, layer: int, space: int) -> dict[str, Any]:
     if not fits.has("shares/value"):  # 0.1.0 kept no intervals
         return dict(zip(SHARES, readable))
     value, low, high = (fits.array(layer, f"shares/{name}")[space] for name in ("value", "low", "high"))
-    row = {}
+    row: dict[str, float] = {}
     for index, share in enumerate(SHARES):
         if share != "noise" or fits.sampled:
             row |= {share: value[index], f"{share}_low": low[index], f"{share}_high": high[index]}

@@ -53,8 +53,8 @@ class Contrasts(Asset):
         "family_skill": columns("round genre regime arm layer family skill"),
         "contrasts": columns(
             f"round genre name:text layer headline:bool formula:text value {INTERVALS} verdict:text reason:text "
-            "registered_verdict:text fraction_closed limited_by:text half_width families_needed:int queries_needed:int "
-            "deciding_family:text value_without"
+            "registered_verdict:text fraction_closed limited_by:text half_width families_needed:int "
+            "queries_needed:int deciding_family:text value_without"
         ),
         "unseen_query_contrasts": columns(
             "round genre name:text layer headline:bool formula:text value low high error verdict:text reason:text "
@@ -62,7 +62,8 @@ class Contrasts(Asset):
         ),
         "family_contrasts": columns("round genre name:text layer family value"),
         "decomposability": columns(
-            "round genre layer presentation:text defined:bool value low high denominator se_denominator guard reason:text"
+            "round genre layer presentation:text defined:bool value low high denominator se_denominator guard "
+            "reason:text"
         ),
         "null_bands": columns("round genre regime arm percentile skill"),
         "variance_shares": columns(
@@ -70,12 +71,14 @@ class Contrasts(Asset):
             "query_high interaction_low interaction_high noise_low noise_high noise_ceiling"
         ),
         "penalties": columns(
-            "round genre regime arm layer selection:text family query_fold:int penalty first_weight second_weight skill "
-            "family_fold:int"
+            "round genre regime arm layer selection:text family query_fold:int penalty first_weight "
+            "second_weight skill family_fold:int"
         ),
         "ladder": columns("round genre regime arm layer penalty skill"),
         "selection_rules": columns("round genre arm layer selection:text skill"),
-        "selection_folds": columns("round genre arm layer selection:text family query_fold:int penalty skill family_fold:int"),
+        "selection_folds": columns(
+            "round genre arm layer selection:text family query_fold:int penalty skill family_fold:int"
+        ),
         "target_shifts": columns("round genre layer context_id family shift"),
         "notes": NOTES,
     }

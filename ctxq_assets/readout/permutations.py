@@ -99,8 +99,9 @@ def permute_cells(layout: Layout, count: int, seed: int) -> np.ndarray:
 
 def permute_axes(layout: Layout, regime: str, count: int, seed: int) -> AxisPermutations:
     """Returns draws in which cell (c, q) takes the target of (c', q'). A row or column with no cell stays put."""
-    contexts = _Axis(layout.family, layout.family_fold, layout.valid.any(1))
-    queries = _Axis(layout.group, layout.query_fold, layout.valid.any(0), last_fold_stays=layout.transfer_queries > 0)
+    transfer = layout.transfer_queries > 0
+    contexts = _Axis(layout.family, layout.family_fold, layout.valid.sum(1) > 0)
+    queries = _Axis(layout.group, layout.query_fold, layout.valid.sum(0) > 0, last_fold_stays=transfer)
     return AxisPermutations(
         contexts.moves(count, np.random.default_rng([seed, 0]), held_out=regime != "unseen_query"),
         queries.moves(count, np.random.default_rng([seed, 1]), held_out=regime != "unseen_family"),

@@ -47,7 +47,9 @@ class Joint:
             self.rows.append([list(self.arms).index(name) for name in names])
         valid = [pack.valid for pack in self.targets]
         if any(cells.any(1).sum() < 2 for cells in valid):
-            raise CtxqError("the model's answers are empty under all contexts but one or none, so nothing can be fitted")
+            raise CtxqError(
+                "the model's answers are empty under all contexts but one or none, so nothing can be fitted"
+            )
         surface, everywhere = self.surface, np.concatenate(valid, 1)
         self.layout = Layout.of(everywhere, surface.families, surface.folds, surface.groups, self.fit.family_folds)
         self.queries = valid[0].shape[1], valid[-1].shape[1]

@@ -4,7 +4,7 @@ import numpy as np
 
 from ctxq_assets.readout.reduction import CellRows
 from ctxq_assets.readout.splits import Cells
-from ctxq_assets.stats.noise import sampling_noise
+from ctxq_assets.stats.noise import Noise, sampling_noise
 from ctxq_assets.stats.shares import estimate_shares
 from ctxq_assets.stats.shifts import cell_shifts, context_shifts
 from ctxq_assets.tasks.joint import Joint
@@ -18,7 +18,7 @@ def target_facts(joint: Joint, rows: CellRows, layer: int) -> dict[str, np.ndarr
     basis = rows.basis(Cells(contexts, queries[layout.tested]))
     reduced = np.where(valid[..., None], rows.project(basis).cpu().numpy()[:, layout.tested], np.nan)
 
-    noises = [None, None]
+    noises: list[Noise | None] = [None, None]
     if len(pack.parts) > 1:
         samples = pack.samples(joint.store, layer)
         noises = [sampling_noise(samples, basis.axes.cpu().numpy()), sampling_noise(samples)]

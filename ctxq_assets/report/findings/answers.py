@@ -14,11 +14,11 @@ TOO_MANY = 0.25
 
 
 def warnings_about_the_answers(tables: Tables) -> Iterator[str]:
-    sql = f"""SELECT a.round, genre, text, query, system, messages FROM completions a JOIN contexts c USING (context_id)
+    sql = """SELECT a.round, genre, text, query, system, messages FROM completions a JOIN contexts c USING (context_id)
               WHERE text != '' AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
-              QUALIFY row_number() OVER (PARTITION BY a.round, genre ORDER BY hash(context_id, query_id), text) <= {JUDGED}
+              QUALIFY row_number() OVER (PARTITION BY a.round, genre ORDER BY hash(context_id, query_id), text) <= ?
               ORDER BY a.round != 'parent', a.round, genre"""
-    for (round_, genre), grouped in groupby(tables.rows(sql), lambda row: (row.round, row.genre)):
+    for (round_, genre), grouped in groupby(tables.rows(sql, JUDGED), lambda row: (row.round, row.genre)):
         rows = list(grouped)
         others = [row for row in rows if not is_repetition(row.text)]
         repeated = 1 - len(others) / len(rows)

@@ -27,7 +27,9 @@ def about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
             sentence += f"; {row.fraction_closed:.0%} of the earlier gap closed"
         sentence += "."
         if row.deciding_family:
-            sentence += f" The family `{row.deciding_family}` decides this: without it, the gap is {row.value_without:+.3f}."
+            sentence += (
+                f" The family `{row.deciding_family}` decides this: without it, the gap is {row.value_without:+.3f}."
+            )
         if row.limited_by:
             sentence += f" {_what_it_needs(row)}"
         yield sentence

@@ -25,7 +25,7 @@ def about_the_shares(tables: Tables, genre: str) -> Iterator[str]:
         )
         if whole.noise_ceiling is not None:
             yield (
-                f"The noise that is left in the samples' mean caps any read-out's skill at {reduced.noise_ceiling:.2f}, "
+                f"The noise left in the samples' mean caps any read-out's skill at {reduced.noise_ceiling:.2f}, "
                 f"and its ambient skill at {whole.noise_ceiling:.2f}."
             )
 
