@@ -15,7 +15,7 @@ from ctxq_resources.errors import InputError
 
 __all__ = ["Context", "Message", "read_battery", "shared_between_families", "too_few_families"]
 
-FEWEST_FAMILIES = 3
+FEWEST_FAMILIES = 2
 MOST_CONTEXTS = 2000
 
 

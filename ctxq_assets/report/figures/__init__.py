@@ -65,7 +65,8 @@ FIGURES = {
     "shares": Figure(
         targets.shares,
         "Whose variance is in the answer activation",
-        "In sample, in the reduced space that the read-outs use and in the model's own.",
+        "In sample, for the whole activation and for the principal components that the read-outs predict. "
+        "Bands are 95% intervals.",
     ),
     "context_strength": Figure(
         targets.context_strength,

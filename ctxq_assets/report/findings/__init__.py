@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ctxq_assets.report.escaping import printable
 from ctxq_assets.report.findings.answers import about_the_answers, warnings_about_the_answers
 from ctxq_assets.report.findings.contrasts import about_new_queries, about_the_contrasts
 from ctxq_assets.report.findings.skills import about_the_skills
@@ -27,7 +28,7 @@ def findings(tables: Tables) -> dict[str, list[str]]:
     for genre in tables.genres:
         sections[_heading(tables, genre)] = [sentence for topic in TOPICS for sentence in topic(tables, genre)]
     sections["What is left out, pinned or in doubt"] = list(_caveats(tables))
-    return {heading: sentences for heading, sentences in sections.items() if sentences}
+    return {heading: list(map(printable, sentences)) for heading, sentences in sections.items() if sentences}
 
 
 def _heading(tables: Tables, genre: str) -> str:

@@ -14,7 +14,8 @@ TOO_MANY = 0.25
 
 
 def warnings_about_the_answers(tables: Tables) -> Iterator[str]:
-    sql = """SELECT a.round, genre, text, query, system, messages FROM completions a JOIN contexts c USING (context_id)
+    sql = """SELECT a.round, genre, text, query, system, messages FROM completions a
+              JOIN (SELECT round, context_id, system, messages FROM contexts) c USING (context_id)
               WHERE text != '' AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
               QUALIFY row_number() OVER (PARTITION BY a.round, genre ORDER BY hash(context_id, query_id), text) <= ?
               ORDER BY a.round != 'parent', a.round, genre"""

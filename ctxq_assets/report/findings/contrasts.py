@@ -91,6 +91,8 @@ def _what_it_needs(row: Any) -> str:
     if row.families_needed is None:
         return f"{limit}: about {_rounded(row.queries_needed)} would give {wanted}."
     size = f"{_rounded(row.families_needed)} families and {_rounded(row.queries_needed)} queries"
+    if row.deciding_family:
+        return f"{limit}: if such a family stays as common, about {size} would give {wanted}."
     return f"{limit}: about {size} would give {wanted}."
 
 
