@@ -21,6 +21,7 @@ from ctxq_assets.report.reading import Tables
 from ctxq_assets.stats import variance_shares
 from ctxq_assets.study.rounds import ARMS, Term
 from ctxq_assets.study.specs import FitSpec
+from ctxq_assets.tasks.targets import TargetPack
 from ctxq_resources.store.database import replace_database
 from tests.support.lab import CONTEXTS
 
@@ -157,7 +158,28 @@ def test_new_queries_have_a_null_and_contrasts_of_their_own(reference):
     assert (row.value, row.low, row.high) == pytest.approx((gap.value, gap.low, gap.high), abs=1e-5)
 
 
-def test_a_degenerate_study_gives_what_it_can_and_says_first_what_is_wrong(finished, capsys):
+def test_status_says_when_a_design_is_too_small(reference, capsys):
+    status(reference.project)
+    assert "4 families x 8 queries. This design is too small" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_family_that_is_lost_to_empty_answers_is_named_and_the_rest_are_fitted(finished, monkeypatch):
+    def without_the_personas(real, missing):
+        def changed(*arguments):
+            values = real(*arguments).copy()
+            values[2:4] = missing
+            return values
+
+        return changed
+
+    monkeypatch.setattr(TargetPack, "valid", property(without_the_personas(TargetPack.valid.fget, False)))
+    monkeypatch.setattr(TargetPack, "layer", without_the_personas(TargetPack.layer, np.nan))
+    finished.edit(readout={"layers": [2], "rank": 2}).build()
+    assert found_in(finished)["Read this first"][0].startswith("The family `persona` has only empty answers")
+    assert set(finished.results.table("family_contrasts").family) == {"default", "chat", "icl"}
+
+
+def test_a_degenerate_study_gives_what_it_can_and_says_first_what_is_wrong(finished):
     contexts = [*CONTEXTS[:4], CONTEXTS[2] | {"id": "cook_again"}]
     finished.write_contexts(contexts)
     answers = (
@@ -167,8 +189,6 @@ def test_a_degenerate_study_gives_what_it_can_and_says_first_what_is_wrong(finis
     )
     (finished.folder / "answers.jsonl").write_text("\n".join(map(json.dumps, answers)))
     finished.edit(genres={"chat": {"queries": "chat.csv", "completions": "answers.jsonl"}}, readout={"layers": [2]})
-    status(finished.project)
-    assert "too small to settle anything" in " ".join(capsys.readouterr().out.split())
     finished.build()
     (heading, warnings), (genre, sentences) = list(found_in(finished).items())[:2]
     assert (heading, genre) == ("Read this first", "Genre chat, on new queries only, at layer 2")
