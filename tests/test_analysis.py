@@ -104,7 +104,12 @@ def test_ceilings_and_the_p_of_the_sweep():
 @pytest.mark.parametrize(
     ("mixed", "masked", "verdicts", "said"),
     [
-        (0.4, 0.3, "positive positive", r"mixing adds readable information\. The gap is \+0.100 \(\+0.100 to \+0.100\)"),
+        (
+            0.4,
+            0.3,
+            "positive positive",
+            r"mixing adds readable information\. The gap is \+0.100 \(\+0.100 to \+0.100\)",
+        ),
         (0.2, 0.3, "negative negative", "mixing removes readable information"),
         (
             [0.31, 0.32, 0.4, 0.55, 0.6],

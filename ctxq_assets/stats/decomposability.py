@@ -34,6 +34,7 @@ def decomposability(
     sums = np.stack(family_sums(ctx, qry, concat, full, ss_tot))
     counts = np.vstack([np.ones(sums.shape[1]), resampled_counts(sums.shape[1], draws, seed)])
     pooled = sums @ counts.T
+    pooled = pooled[:, pooled[4] > 0]  # a draw can take only families that have no valid cell
     skills = 1 - pooled[:4] / pooled[4]
     top, bottom = skills[2:] - skills[:2].max(0)
     error = float(np.nanstd(bottom[1:], ddof=1))
