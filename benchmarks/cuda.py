@@ -1,6 +1,6 @@
 """Capture with a model of Qwen2.5-7B's shape in bfloat16, and the read-out, on a GPU.
 
-It needs only torch, Transformers, NumPy and this source tree: python -m benchmarks.cuda
+It needs only torch, Transformers, NumPy, pydantic and this source tree: python -m benchmarks.cuda
 """
 
 import argparse
@@ -9,12 +9,14 @@ import torch
 
 from benchmarks.grid import ARMS, synthetic_grid
 from benchmarks.measure import seconds
-from benchmarks.workload import ANSWER, GROUPS, random_model, study_mix
+from benchmarks.workload import ANSWER, PARTS, random_model, study_mix
 from ctxq_assets.readout import evaluate
+from ctxq_resources.model.answer_format import AnswerFormat
 from ctxq_resources.model.audit import audit
 from ctxq_resources.model.capture import capture
+from ctxq_resources.model.decoding import Decoding
 from ctxq_resources.model.generate import generate
-from ctxq_resources.model.loaded import LoadedModel
+from ctxq_resources.model.loaded import LoadedModel, Way
 from ctxq_resources.model.reads import in_shards
 
 
@@ -36,22 +38,23 @@ def main() -> None:
     print(f"{'CPU' if small else torch.cuda.get_device_name()}: {rate / 1e12:.2f} TFLOP/s in a matrix product")
 
     model = LoadedModel(random_model("small" if small else "7b", device, dtype))
-    grid, answers = study_mix(model.model, queries)
-    grids = [grid.target_reads(answers), *(grid.reads(group, position_free=True) for group in GROUPS)]
+    grid, answers = study_mix(model.network, queries)
+    grids = [grid.target_reads(answers), *(grid.reads(part, position_free=True) for part in PARTS)]
     capturing = auditing = 0.0
     cosines = []
     for shard in in_shards([read for reads in grids for line in reads for read in line if read], 192):
         rows = {}
-        capturing += seconds(lambda: rows.update(capture(model, shard)))
-        auditing += seconds(lambda: cosines.extend(score["cosine"] for score in audit(model, shard, rows).scores))
+        capturing += seconds(lambda: rows.update(capture(model, shard, Way.SHARED)))
+        auditing += seconds(
+            lambda: cosines.extend(score.cosine for score in audit(model, shard, rows, Way.SHARED).scores)
+        )
     tokens = sum(len(line.prefix) for line in grid.lines) + sum(len(p.suffix) + ANSWER for p in grid.by_key.values())
     share = 2 * tokens * sum(weight.numel() for weight in model.blocks.parameters()) / capturing / rate
     print(f"capture: {tokens / capturing:,.0f} tokens/s, {share:.0%} of that rate")
     print(f"gates: {auditing:.1f} s beside {capturing:.1f} s of capture; lowest cosine {min(cosines):.5f}")
     prompts = list(grid.by_key.values())[: 4 * queries]
-    print(
-        f"generation: {len(prompts) * ANSWER / seconds(lambda: generate(model, prompts, ANSWER, [-1])):,.0f} tokens/s"
-    )
+    spent = seconds(lambda: generate(model, prompts, Decoding(ANSWER), AnswerFormat(()), Way.SHARED))
+    print(f"generation: {len(prompts) * ANSWER / spent:,.0f} tokens/s")
 
     layer = synthetic_grid(queries=16, hidden=64) if small else synthetic_grid()
     labels = {"families": layer.families, "query_folds": layer.query_folds}

@@ -11,11 +11,14 @@ import torch
 from torch import Tensor
 
 from benchmarks.measure import report, seconds
-from benchmarks.workload import ANSWER, GROUPS, random_model, study_mix
-from ctxq_assets.tasks import model_task
+from benchmarks.workload import ANSWER, LAST, MEAN, PARTS, random_model, study_mix
+from ctxq_assets.study.specs import PartRead
+from ctxq_assets.tasks.backlog import Backlog
 from ctxq_assets.tasks.grid import PromptGrid
-from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_assets.tasks.model_order import GenerationSpec, ModelOrder, ModelVersions
+from ctxq_assets.tasks.model_task import ModelWorker
 from ctxq_resources.compute.task import Share
+from ctxq_resources.model.identity import Location
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.reads import Read
 from ctxq_resources.model.resident import resident
@@ -30,11 +33,15 @@ def ours(model: Any, grid: PromptGrid, answers: dict[str, list[int]] | None) -> 
     resident[grid.model.numerics, None] = LoadedModel(model)
     with tempfile.TemporaryDirectory() as folder:
         store = open_store(folder)
-        work = (
-            {"settled": store.put_json(answers), "targets": True, "groups": GROUPS} if answers else {"generate": True}
+        work = {"settled": store.put_json(answers), "targets": True, "parts": PARTS} if answers else {"generate": True}
+        order = ModelOrder(
+            owner="benchmark",
+            versions=ModelVersions(generation=1, capture=1),
+            grid=store.put_json(asdict(grid)),
+            generation=GenerationSpec(max_tokens=ANSWER),
+            **work,
         )
-        order = asdict(ModelOrder(store.put_json(asdict(grid)), ANSWER, **work))
-        return seconds(lambda: model_task.run(store, Share(), [order], "random", None))
+        return seconds(ModelWorker(Backlog(store, [order]), Share(), Location("random"), None).run)
 
 
 def batches(rows: Sequence[Any], length: Any, budget: int) -> Iterator[list[Any]]:
@@ -95,8 +102,9 @@ def main() -> None:
         return [read for line in reads for read in line]
 
     targets, capture = flat(grid.target_reads(answers)), ours(model, grid, answers)
-    prompt_passes = ("qry_iii:last:own:0", "qry_iii:mean:own:0", "full:mean:own:0", "qry_mix:mean:own:0")
-    passes = [targets, *(flat(grid.reads(group, position_free=False)) for group in prompt_passes)]
+    prompt_passes = [("qry_iii", LAST), ("qry_iii", MEAN), ("full", MEAN), ("qry_mix", MEAN)]
+    parts = [PartRead(part=part, summary=summary) for part, summary in prompt_passes]
+    passes = [targets, *(flat(grid.reads(part, position_free=False)) for part in parts)]
     report(
         "capture, three rounds", capture, sum(seconds(lambda reads=reads: with_hooks(model, reads)) for reads in passes)
     )

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
+from ctxq_assets.study.schema import Summary
+from ctxq_assets.study.specs import PartRead
 from ctxq_assets.tasks.grid import Line, PromptGrid
+from ctxq_resources.model.answer_format import AnswerFormat
 from ctxq_resources.model.identity import ModelIdentity
 
 HEADER, ANSWER = 3, 128
@@ -17,8 +20,12 @@ SHAPES = {
     "7b": {"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28, "num_key_value_heads": 4}
     | {"num_hidden_layers": 28, "vocab_size": 152064},
 }
-GROUPS = [f"{part}:{pool}:own:0" for part in ("ctx", "qry_i", "qry_ii", "qry_iii", "full") for pool in ("last", "mean")]
-GROUPS.append("qry_mix:mean:own:0")
+LAST, MEAN = Summary(pool="last"), Summary(pool="mean")
+PARTS = [PartRead(part="qry_mix", summary=MEAN)] + [
+    PartRead(part=part, summary=summary)
+    for part in ("ctx", "qry_i", "qry_ii", "qry_iii", "full")
+    for summary in (LAST, MEAN)
+]
 
 
 def random_model(shape: str, device: str = "cpu", dtype: torch.dtype = torch.float32) -> Any:
@@ -39,10 +46,11 @@ def study_mix(model: Any, queries: int) -> tuple[PromptGrid, dict[str, list[int]
     identity = ModelIdentity(
         name="random", commit="0", hashes={}, dtype="float32", engine="transformers", for_gpu=False, date="",
         remote_code=False, layers=config.num_hidden_layers, hidden=config.hidden_size, vocabulary=config.vocab_size,
-        window=None, stop_ids=[-1], rotary=True, attention_only=True, parameters=0,
+        window=None, stop_ids=[], rotary=True, attention_only=True, parameters=0,
     )  # fmt: skip
     grid = PromptGrid(
         model=identity,
+        answer_format=AnswerFormat(()),
         contexts=names[:50],
         families=names[:50],
         queries=names[:queries],

@@ -67,6 +67,7 @@ def finished(tmp_path, reference):
 def calls(monkeypatch):
     """Counts the work that is really done."""
     from ctxq_assets.tasks import model_task, readout_task
+    from ctxq_resources.model import answer_audit, audit
 
     counts = Counter()
 
@@ -79,9 +80,10 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(module, name, counted)
 
-    count(model_task, "generate", "generated", lambda _, prompts, *__: len(prompts))
-    count(model_task, "capture", "targets", lambda _, reads, __: sum(read.group == "target" for read in reads))
-    count(model_task, "capture", "features", lambda _, reads, __: sum(read.group != "target" for read in reads))
+    count(answer_audit, "generate", "generated", lambda _, prompts, *__: len(prompts))
+    for module in (audit, model_task):
+        count(module, "capture", "targets", lambda _, reads, *__: sum(read.group == "target" for read in reads))
+        count(module, "capture", "features", lambda _, reads, *__: sum(read.group != "target" for read in reads))
     count(readout_task, "_fit_layer", "fitted", lambda *_: 1)
     count(readout_task, "_draw_layer", "drawn", lambda *_: 1)
     return counts

@@ -3,7 +3,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ctxq_resources.model.attention import Decode
+from ctxq_resources.model.decode import Decode
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.resident import release
 from tests.support.lab import Lab, assert_same_tables
@@ -86,10 +86,10 @@ def test_running_out_of_memory_shrinks_the_batch(lab, reference, monkeypatch):
             raise torch.OutOfMemoryError
         return real(self, prefix, tails, **options)
 
-    def fill(self, rows, kept):
-        if len(self.lengths) > 2:
+    def fill(self, *arguments):
+        if len(self.owners) > 2:
             raise torch.OutOfMemoryError
-        real_fill(self, rows, kept)
+        real_fill(self, *arguments)
 
     monkeypatch.setattr(LoadedModel, "prefill", prefill)
     monkeypatch.setattr(Decode, "fill", fill)
@@ -110,9 +110,11 @@ def test_a_model_that_a_device_map_spreads_gives_the_same_results(lab, reference
         loaded.append(real(*arguments, device_map=places, offload_folder=tmp_path / "offload", **options))
         return loaded[-1]
 
+    lab.edit(model={"device_map": "auto"}).build("prompts")
     monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", spread)
-    lab.edit(model={"device_map": "auto"}).build()
-    assert next(loaded[0].model.layers[1].parameters()).device.type == "meta"
+    lab.build()
+    network, _ = loaded[0]
+    assert next(network.model.layers[1].parameters()).device.type == "meta"
     assert_same_tables(lab, reference)
 
 

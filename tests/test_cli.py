@@ -11,27 +11,9 @@ from ctxq_assets.commands.run import run
 from ctxq_assets.results import OutOfDateWarning
 from ctxq_resources.errors import CtxqError
 from tests.support.lab import TOPICS, assert_same_tables
+from tests.support.model_layer import use_fake_vllm
 
 ROOT = Path(__file__).parents[1]
-FAKE_VLLM = """
-import os
-from types import SimpleNamespace as Record
-
-SamplingParams = Record
-
-class LLM:
-    def __init__(self, **options):
-        assert options["enable_prefix_caching"] and os.environ["VLLM_NO_USAGE_STATS"] == "1"
-        with open(os.environ["STARTS"], "a") as log:
-            print(os.getpid(), file=log)
-
-    def generate(self, prompts, sampling, use_tqdm):
-        assert sampling.temperature == 0
-        if sampling.max_tokens == 9:
-            raise MemoryError("the card is full")
-        answers = ([sum(p["prompt_token_ids"]) % 200 + 9, *sampling.stop_token_ids] for p in prompts)
-        return [Record(outputs=[Record(token_ids=answer)]) for answer in answers]
-"""
 
 
 def test_help_imports_nothing_heavy(lab):
@@ -58,19 +40,14 @@ def test_round_genre_and_until_limit_a_run(lab, one_figure):
         run(lab.project, ["polled"], [], None, False)
 
 
-def test_vllm_runs_once_in_a_child_that_exits(lab, monkeypatch, tmp_path):
-    (tmp_path / "vllm.py").write_text(FAKE_VLLM)
-    for name, value in {
-        "PYTHONPATH": tmp_path,
-        "CTXQ_VLLM_PYTHON": sys.executable,
-        "STARTS": tmp_path / "starts",
-    }.items():
-        monkeypatch.setenv(name, str(value))
+def test_vllm_runs_once_in_a_child_that_exits(lab, reference, monkeypatch, tmp_path):
+    starts = use_fake_vllm(monkeypatch, tmp_path)
     lab.with_transfer().edit(model={"engine": "vllm"}).build("feature_packs_mix")
-    assert set(lab.results.table("completions").token_ids.map(len)) == {1}
-    (child,) = (tmp_path / "starts").read_text().split()
+    answers = lab.results.table("completions", genre="chat")
+    assert answers.text.tolist() == reference.results.table("completions").text.tolist()
+    (start,) = starts()
     with pytest.raises(ProcessLookupError):
-        os.kill(int(child), 0)
+        os.kill(start["pid"], 0)
     with pytest.raises(CtxqError, match="vLLM failed: MemoryError: the card is full"):
         lab.edit(generation={"max_tokens": 9}).build()
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tarfile
+from itertools import takewhile
 from pathlib import Path
 
 import duckdb
@@ -12,7 +13,8 @@ from ctxq_assets.assets import ASSETS
 from ctxq_assets.commands.run import run
 from ctxq_assets.commands.status import status
 from ctxq_assets.commands.upkeep import gc, verify
-from ctxq_assets.tasks import model_task
+from ctxq_resources.model import engines, resolving
+from ctxq_resources.model.identity import Doubts
 from tests.support.lab import Lab
 from tests.support.ui import materialize
 
@@ -57,7 +59,7 @@ def test_it_opens_whole_with_no_model_whatever_has_changed_and_is_left_as_it_was
 
 
 def test_the_next_run_needs_no_forward_pass_and_its_pin_holds(old, calls, monkeypatch, one_figure):
-    monkeypatch.setattr(model_task, "load", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(engines, "load", lambda *_: pytest.fail("the model was loaded"))
     (old.folder / "study.pins.json").unlink()
     before = contents(old.folder)
     status(old.project)
@@ -81,3 +83,31 @@ def test_the_next_run_needs_no_forward_pass_and_its_pin_holds(old, calls, monkey
 def test_a_refused_run_leaves_its_results(old, instance, one_figure):
     assert not materialize(instance, old, ["contrasts"], "parent/chat").success
     assert_as_it_was(old, "skill")
+
+
+@pytest.mark.parametrize(
+    ("doubts", "redone"),
+    [
+        (Doubts(rows=0), {"targets", "features"}),
+        (Doubts(rows=20, answers=20), {"generated", "targets", "features"}),
+        (Doubts(rows=400, answers=400), set()),
+    ],
+)
+def test_only_what_it_could_have_got_wrong_is_made_again_and_only_once(old, calls, monkeypatch, doubts, redone):
+    monkeypatch.setattr(resolving, "doubts_about", lambda *_: doubts)
+    old.build("feature_packs_last")
+    assert set(+calls) == redone
+    calls.clear()
+    old.edit(model={"engine": "transformers"}).build("feature_packs_last")
+    assert not +calls
+
+
+def test_answers_are_cut_at_a_stop_that_it_missed_and_not_generated_again(old, calls, monkeypatch):
+    before = old.tables["completions"].query("round == 'parent'").set_index(["genre", "context_id", "query_id"])
+    stop = int(next(tokens[2] for tokens in before.token_ids if len(tokens) > 2))
+    monkeypatch.setattr(resolving, "_wrapper_stops", lambda _: {stop})
+    old.build("completions")
+    now = old.results.table("completions", round="parent").set_index(["genre", "context_id", "query_id"])
+    assert not calls["generated"]
+    for cell, tokens in before.token_ids.items():
+        assert list(now.token_ids[cell]) == list(takewhile(lambda token: token != stop, tokens))

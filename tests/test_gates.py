@@ -7,10 +7,14 @@ import pytest
 from ctxq_assets.assets import contrasts, feature_packs
 from ctxq_assets.inputs.template import ChatTemplate
 from ctxq_assets.readout.ridge import Ridge
-from ctxq_assets.tasks import model_task
 from ctxq_resources.gates import GateFailed
-from ctxq_resources.model.loaded import LoadedModel, load
+from ctxq_resources.model import engines
+from ctxq_resources.model.answer_audit import Generated
+from ctxq_resources.model.identity import Location
+from ctxq_resources.model.loaded import load
+from ctxq_resources.model.reference import Reference
 from ctxq_resources.model.resident import release
+from ctxq_resources.model.scores import AnswerScore
 from tests.support.faults import layer_off_by_one, plant_in_capture, span_off_by_one, swapped_rows, wrong_context
 from tests.support.tiny import save_tiny_model
 
@@ -37,7 +41,7 @@ def test_a_faulty_capture_is_caught(lab, monkeypatch, fault, gate, owner, dtype)
     plant_in_capture(monkeypatch, fault)
     assert gate in failed_gates(lab.edit(model={"dtype": dtype}))
     assert lab.state(f"{owner}/chat").status == "failed"
-    assert any(shard["rejected"] for shard in lab.project.store.records("shards/rows").values())
+    assert any(shard.get("rejected") for shard in lab.project.store.records("shards/rows").values())
 
 
 def test_honest_bfloat16_passes(lab):
@@ -82,8 +86,8 @@ def test_a_built_in_system_prompt_in_a_query_only_form_fails_the_spans_gate(lab,
 
 @pytest.mark.parametrize("hidden", [lambda count: 0, lambda count: max(0, count - 1)])
 def test_a_leaking_mask_is_caught(lab, monkeypatch, hidden):
-    real = LoadedModel.plain
-    monkeypatch.setattr(LoadedModel, "plain", lambda self, sequences, count=0: real(self, sequences, hidden(count)))
+    real = Reference.layers
+    monkeypatch.setattr(Reference, "layers", lambda self, tokens, count=0: real(self, tokens, hidden(count)))
     assert failed_gates(lab) == {"mask"}
 
 
@@ -91,7 +95,7 @@ def test_another_models_weights_fail_the_round_gate(finished, monkeypatch, tmp_p
     other = save_tiny_model(tmp_path / "other", seed=1)
     release()
     with monkeypatch.context() as patch:
-        patch.setattr(model_task, "load", lambda identity, *_: load(identity, str(other)))
+        patch.setattr(engines, "load", lambda identity, *_: load(identity, Location(str(other))))
         assert failed_gates(finished.edit(rounds=NO_SINK)) == {"round_identity"}
     release()
     finished.build("feature_packs_pool")  # the rejected shards are not reused
@@ -115,7 +119,11 @@ def test_a_parent_whose_gaps_do_not_come_back_fails_the_reproduce_gate(finished,
 
 def test_a_different_regeneration_only_warns(lab, monkeypatch):
     lab.build("completions")
-    monkeypatch.setattr(model_task, "generate", lambda _, prompts, *__: {prompt.key: [40, 41] for prompt in prompts})
+
+    def other_answers(_, prompts, *__):
+        return Generated({prompt.key: [40, 41] for prompt in prompts}, AnswerScore.of([0], exact=True), way=None)
+
+    monkeypatch.setattr(engines, "checked_generation", other_answers)
     lab.build("target_packs")
     assert lab.results.table("gates", gate="regeneration").status.item() == "warned"
     assert not lab.results.table("regeneration").same_answer.any()

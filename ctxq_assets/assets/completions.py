@@ -1,25 +1,25 @@
 """The completions: each cell's answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ctxq_assets.assets.inputs.model_files import model_location
 from ctxq_assets.assets.inputs.stored import battery_facts, grid_of, imports_of, prompts_node, prompts_of, queries_of
-from ctxq_assets.assets.work.model import ModelAsset, blank_order, complete
+from ctxq_assets.assets.work.model import ModelAsset, blank_order, complete, generation_of
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.rows import NOTES, Batches, columns
 from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
-from ctxq_assets.study.model import Generation
 from ctxq_assets.study.rounds import ROOT, Round
 from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.backlog import Backlog
-from ctxq_assets.tasks.grid import Imports, PromptGrid
-from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_assets.tasks.model_order import GenerationSpec, ModelOrder
 from ctxq_resources.model.identity import load_tokenizer
+from ctxq_resources.model.scores import decoding_gate
 from ctxq_resources.store.revisions import Manifest, Output
 
 AnswersByPrompt = dict[str, list[int] | None]  # None stands for a cell whose target was imported without its answer
@@ -52,13 +52,14 @@ class Completion:
 
 class Completions(ModelAsset):
     name = "completions"
-    description = "Each cell's greedy answer."
+    description = "Each cell's answer, or its samples."
     version = 1
     stage = "completions"
+    gates = {"decoding": "A sample of the answers' tokens are those that a plain forward pass chooses."}
     tables = {
         "completions": columns(
             "round genre context_id query_id query:text text:text token_ids:ints cut:bool empty:bool imported:bool "
-            "hidden:bool reasoning:text answer_start:int unreached:bool"
+            "hidden:bool sample:int reasoning:text answer_start:int unreached:bool"
         ),
         "notes": NOTES,
         "answer_shifts": columns("round genre context_id family changed distance"),
@@ -70,19 +71,19 @@ class Completions(ModelAsset):
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
         return [prompts_node(node.genre)]
 
-    def settings(self, node: Node, study: Study, round_: Round) -> Generation:
-        return round_.generation
+    def settings(self, node: Node, study: Study, round_: Round) -> GenerationSpec:
+        return generation_of(study, round_)
 
     def order(self, step: Step) -> ModelOrder:
-        work = {"generation": step.round.generation, "settled": settled_answers(step), "generate": True}
+        work = {"generation": generation_of(step.study, step.round), "settled": settled_answers(step), "generate": True}
         return blank_order(step).model_copy(update=work)
 
     def build(self, step: Step, run: Run) -> Output:
         order, grid, imports = complete(self, step, run), grid_of(step), imports_of(step)
         known = Backlog(step.store, [order]).answers(order)
-        answers: AnswersByPrompt = {key: known[key] for key in grid.by_key}
+        answers: AnswersByPrompt = {key: known[key] for key in grid.with_samples(order.samples)}
         tokenizer = load_tokenizer(grid.model, model_location(step.project, grid.model))
-        completions = completions_in(grid, answers, imports)
+        completions = completions_in(step, answers)
         decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
         texts = {key: decode(one.answer) for key, one in completions.items() if one.answer is not None}
         reasoning = {key: decode(one.before_answer) for key, one in completions.items() if one.before_answer}
@@ -97,14 +98,15 @@ class Completions(ModelAsset):
         files = {"answers": step.store.put_json(answers), "texts": step.store.put_json(texts)}
         if reasoning:
             files["reasoning"] = step.store.put_json(reasoning)
-        return Output(files, facts)
+        generated = answers.keys() - imports.answers.keys() - imports.targets.keys()
+        return Output(files, facts, [decoding_gate(order.answer_shelf(step.store, grid).scores(generated))])
 
     def shelves(self, manifest: Manifest) -> list[str]:
         return manifest.info["shelves"]
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         answers = step.store.get_json(manifest.files["answers"])
-        completions = completions_in(grid_of(step), answers, imports_of(step))
+        completions = completions_in(step, answers)
         rows = _completion_rows(step, manifest, completions)
         yield "completions", rows
         yield "answer_shifts", _shift_rows(step, completions)
@@ -127,13 +129,14 @@ def settled_answers(step: Step) -> str | None:
     return prompts_of(step).files["answers"] if step.round.generator == ROOT else None
 
 
-def completions_in(grid: PromptGrid, answers: AnswersByPrompt, imports: Imports) -> dict[str, Completion]:
+def completions_in(step: Step, answers: AnswersByPrompt) -> dict[str, Completion]:
     """Divides what was generated for each prompt into the answer and what came before it."""
-    completions = {}
+    grid, imports, completions = grid_of(step), imports_of(step), {}
+    prompts = grid.with_samples(step.round.generation.samples)
     for key, generated in answers.items():
         if generated is None:
             completions[key] = Completion(None, 0, imports.targets[key]["tokens"])
-        elif answer := grid.divide(grid.by_key[key], generated):
+        elif answer := grid.divide(prompts[key], generated):
             completions[key] = Completion(generated[: answer.stop], answer.start, answer.stop - answer.start)
         else:
             completions[key] = Completion(generated, None, 0)
@@ -146,7 +149,8 @@ def _completion_rows(step: Step, manifest: Manifest, completions: dict[str, Comp
     reasoning = step.store.get_json(manifest.files["reasoning"]) if "reasoning" in manifest.files else {}
     hidden, rows = step.study.genres[step.node.genre].hidden, []
     for context, line in zip(grid.contexts, grid.prompts):
-        for query, prompt in zip(queries, line):
+        for (query, first), sample in product(zip(queries, line), range(step.round.generation.samples)):
+            prompt = replace(first, sample=sample)
             completion = completions[prompt.key]
             rows.append(
                 {
@@ -162,6 +166,7 @@ def _completion_rows(step: Step, manifest: Manifest, completions: dict[str, Comp
                     "reasoning": reasoning.get(prompt.key),
                     "answer_start": completion.start,
                     "unreached": completion.unreached,
+                    "sample": sample,
                 }
             )
     return rows
@@ -170,8 +175,9 @@ def _completion_rows(step: Step, manifest: Manifest, completions: dict[str, Comp
 def _reasoning_note(step: Step, rows: list[dict[str, Any]]) -> str:
     note = "The model writes its reasoning first, and each target is the mean over the answer after it."
     if unreached := sum(row["unreached"] for row in rows):
+        unit = "samples" if step.round.generation.samples > 1 else "cells"
         note += (
-            f" {unreached:,} of {len(rows):,} cells never reached their answer, and are left out. "
+            f" {unreached:,} of {len(rows):,} {unit} never reached their answer, and are left out. "
             f"Reasoning counts towards `generation.max_tokens`, which is {step.round.generation.max_tokens:,}."
         )
     return note
@@ -180,7 +186,8 @@ def _reasoning_note(step: Step, rows: list[dict[str, Any]]) -> str:
 def _shift_rows(step: Step, completions: dict[str, Completion]) -> list[dict[str, Any]]:
     """Compares each context's answers with the default context's, query by query."""
     grid, default = grid_of(step), battery_facts(step).default_context
-    if default is None or default not in grid.contexts:
+    # Sampled answers differ by chance, whatever their context.
+    if default is None or default not in grid.contexts or step.round.generation.sampled:
         return []
     answers = {key: one.answer for key, one in completions.items() if not one.unreached}
     by_context = [[answers.get(prompt.key) for prompt in line] for line in grid.prompts]

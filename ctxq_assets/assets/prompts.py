@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from ctxq_assets.assets.inputs.carried import carried_columns
+from ctxq_assets.assets.inputs.earlier_work import sort_out_earlier_work
 from ctxq_assets.assets.inputs.reading import InputAsset
 from ctxq_assets.assets.inputs.stored import BATTERY, PromptFacts, contexts_of, grid_of, prompts_node, queries_node
 from ctxq_assets.lineage.node import Node
@@ -31,6 +32,7 @@ class Prompts(InputAsset):
         return [BATTERY, queries_node(node.genre)]
 
     def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
+        sort_out_earlier_work(store, study, next(grid for grid, _, _ in prepared.prompts.values()))
         outputs = {}
         for genre, (grid, gate, imports) in prepared.prompts.items():
             files = {

@@ -1,7 +1,7 @@
 """Existing work: match imported completions, and the index of a store of activations, to a genre's prompts."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ctxq_assets.inputs.imported_answers import Cell, Tokenize, completion_rows, read_answer, read_token_ids
@@ -20,6 +20,7 @@ def read_imports(
     reader: Reader,
     genre: Genre,
     grid: PromptGrid,
+    samples: int,
     query_ids: Collection[str] | None,
     tokenize: Tokenize,
     problems: list[str],
@@ -29,7 +30,7 @@ def read_imports(
     `query_ids` are all those in the genre's source, whether or not its sample drew them. None says that the study's
     ids are not all known, since rows of its files were refused; an unknown id is then no fault of the import.
     """
-    matcher, earlier_problems = _Matcher(grid, query_ids), len(problems)
+    matcher, earlier_problems = _Matcher(grid, samples, query_ids), len(problems)
     if genre.completions:
         with collecting(problems):
             for row in completion_rows(reader, genre.completions):
@@ -57,6 +58,7 @@ class _Matcher:
     """Files each row's answer or target under its prompt. Two cells can have one prompt, which has one answer."""
 
     grid: PromptGrid
+    samples: int
     query_ids: Collection[str] | None
     imports: Imports = field(default_factory=lambda: Imports({}, {}))
     faults: RowProblems = field(default_factory=RowProblems)
@@ -70,8 +72,12 @@ class _Matcher:
     def key_of(self, row: Row) -> str | None:
         """Return the key of a row's prompt, or None if its cell is not in the grid."""
         cell = Cell.of(row)
+        if cell.sample >= self.samples:
+            cause = f"`sample` is {cell.sample}, but samples count from 0 and `generation.samples` is {self.samples}"
+            raise RowError(row.where, cause, kind="too many samples")
         if cell.context in self.contexts and cell.query in self.queries:
-            return self.grid.prompt(self.contexts[cell.context], self.queries[cell.query]).key
+            prompt = self.grid.prompt(self.contexts[cell.context], self.queries[cell.query])
+            return replace(prompt, sample=cell.sample).key
         if self.query_ids is None:
             return None
         if cell.context not in self.contexts and cell.context not in self.grid.dropped_contexts:
@@ -89,7 +95,7 @@ class _Matcher:
             cause = f"this cell is also at {first.where}, with another answer"
         else:
             cause = f"this cell has the same prompt as the one at {first.where}, but another answer"
-        raise RowError(row.where, f"{cause}. Keep one", kind="two answers")
+        raise RowError(row.where, f"{cause}. Keep one, or number them in a `sample` column", kind="two answers")
 
     def add_target(self, row: Row, key: str, folder: Path, settings: TargetImport) -> None:
         first = self.target_rows.setdefault(Cell.of(row), row)

@@ -30,8 +30,9 @@ def window_problems(study: Study, window: int | None, longest: Mapping[str, Any]
 
     `longest` gives each context's longest prompt, as its number of tokens and its query.
     """
-    generations = [study.generation, *(round_.generation for round_ in study.rounds.values())]
-    answer = max(generation.max_tokens for generation in generations if generation)
+    changed = [round_.generation for round_ in study.rounds.values() if round_.generation]
+    caps = [generation.max_tokens for generation in changed if "max_tokens" in generation.model_fields_set]
+    answer = max([study.generation.max_tokens, *caps])
     if not window:
         return
     if answer >= window:

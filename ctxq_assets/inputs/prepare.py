@@ -17,7 +17,7 @@ from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.grid import Imports, PromptGrid
 from ctxq_resources.errors import InputError
 from ctxq_resources.gates import Gate
-from ctxq_resources.model.identity import ModelIdentity, load_tokenizer
+from ctxq_resources.model.identity import Location, ModelIdentity, load_tokenizer
 from ctxq_resources.store.files import Store
 
 
@@ -29,7 +29,7 @@ class Prepared:
     provenance: dict[str, dict[str, str]] = field(default_factory=dict)  # by genre; the battery's is under ""
 
 
-def prepare(study: Study, path: Path, store: Store, location: str, identify: Callable[[], ModelIdentity]) -> Prepared:
+def prepare(study: Study, path: Path, store: Store, identify: Callable[[], tuple[ModelIdentity, Location]]) -> Prepared:
     """Return the study's battery, pools and prompts, or raise one error that lists each cause of a fault."""
     prepared, problems, template = Prepared(), list[str](), None
 
@@ -37,7 +37,7 @@ def prepare(study: Study, path: Path, store: Store, location: str, identify: Cal
         return Reader(path.parent, store, prepared.provenance.setdefault(name, {}))
 
     with collecting(problems, f"{path}: "):
-        model = identify()
+        model, location = identify()
         problems += [f"{path}: {problem}" for problem in layer_problems(study, model.layers)]
         template = open_template(load_tokenizer(model, location), model, study.model, path.parent)
     # With no tokenizer, words stand in for tokens, so that the files' own problems are still found.
@@ -61,7 +61,8 @@ def prepare(study: Study, path: Path, store: Store, location: str, identify: Cal
             if sound_battery:
                 problems += _family_problems(grid, prepared.battery)
             query_ids = pool.source_ids if sound_battery and pool.sound else None
-            imports = read_imports(reader(name), study.genres[name], grid, query_ids, template.encode_answer, problems)
+            genre, samples = study.genres[name], study.generation.samples
+            imports = read_imports(reader(name), genre, grid, samples, query_ids, template.encode_answer, problems)
             prepared.prompts[name] = grid, gate, imports
     if prepared.prompts:
         problems += window_problems(study, model.window, _longest_prompts(prepared))

@@ -149,7 +149,7 @@ class ChatTemplate:
 
 def open_template(tokenizer: Any, model: ModelIdentity, settings: Model, folder: Path) -> ChatTemplate:
     """Return the template that a study's `model` block asks for. `folder` holds the study file."""
-    source = find_template(tokenizer, settings.chat_template, folder, model.commit)
+    source = find_template(tokenizer, settings.chat_template, folder, model.tokenizer_commit)
     options = settings.template_options
     try:
         return ChatTemplate(

@@ -132,6 +132,14 @@ def _derive(study: Study, name: str, spec: RoundSpec, parent: Round | None, prob
     generation = parent.generation if parent else study.generation
     if spec.generation:
         generation = generation.model_copy(update=spec.generation.model_dump(exclude_unset=True))
+    if not generation.sampled and spec.generation and "temperature" in spec.generation.model_fields_set:
+        # A round that goes back to greedy answers leaves its parent's sampling behind.
+        generation = spec.generation.model_copy(update={"max_tokens": generation.max_tokens})
+    if (spec.generation or not parent) and not generation.sampled:
+        block = f"rounds.{name}.generation" if parent else "generation"
+        for key in ("samples", "top_p"):
+            if getattr(generation, key) != 1:
+                problems.append(f"{block}.{key}: needs a `temperature` above 0, since greedy answers never vary")
     round_ = Round(name, parent, summary, arms, selection, generation, inherited)
     for contrast, text in spec.contrasts.items():
         try:

@@ -4,22 +4,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ctxq_assets.tasks.answer_shelf import AnswerShelf
 from ctxq_assets.tasks.grid import PromptGrid
 from ctxq_assets.tasks.mask_trial import MaskTrial
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_resources.model.answer_format import AnswerFormat
+from ctxq_resources.model.decoding import Decoding
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.model.reads import Prompt, Read
 from ctxq_resources.store.files import Store
-from ctxq_resources.store.shards import Answers, Rows, places
+from ctxq_resources.store.shards import Rows, places
 
 
 @dataclass(frozen=True)
 class Unanswered:
     """Prompts to generate under the same settings."""
 
-    shelf: Answers
-    max_tokens: int
+    shelf: AnswerShelf
+    decoding: Decoding
     answer_format: AnswerFormat
     prompts: list[Prompt]
 
@@ -55,14 +57,15 @@ class Backlog:
     def unanswered(self, again: bool = False) -> list[Unanswered]:
         by_shelf: dict[str, Unanswered] = {}
         for order in self.orders:
-            keys = order.again if again else self.grids[order.grid].by_key if order.generate else []
-            if not keys or order.generation is None:
+            if order.generation is None or not (order.again if again else order.generate):
                 continue
-            answers, shelf = self.answers(order, again), order.answer_shelf(self.store, self.grids[order.grid], again)
-            none_yet = Unanswered(shelf, order.generation.max_tokens, self.grids[order.grid].answer_format, [])
-            work = by_shelf.setdefault(shelf.folder, none_yet)
-            listed = {prompt.key for prompt in work.prompts}
-            work.prompts.extend(self.grids[order.grid].by_key[k] for k in keys if k not in answers and k not in listed)
+            grid = self.grids[order.grid]
+            shelf = order.answer_shelf(self.store, grid, again)
+            prompts = {key: grid.by_key[key] for key in order.again} if again else grid.with_samples(order.samples)
+            work = Unanswered(shelf, order.generation.decoding, grid.answer_format, [])
+            work = by_shelf.setdefault(shelf.folder, work)
+            settled = self.answers(order, again).keys() | {prompt.key for prompt in work.prompts}
+            work.prompts.extend(prompt for key, prompt in prompts.items() if key not in settled)
         return [work for work in by_shelf.values() if work.prompts]
 
     def untried_masks(self) -> dict[str, MaskTrial]:
@@ -81,9 +84,10 @@ class Backlog:
         """Lists all of an order's reads, stored or not, as far as the answers so far allow."""
         grid, reads = self.grids[order.grid], list[Read | None]()
         if order.targets:
-            keys = order.again if again else grid.by_key.keys() - set(order.imported)
+            prompts = grid.with_samples(1 if again else order.samples)
+            keys = order.again if again else prompts.keys() - set(order.imported)
             answers = self.answers(order, again) if keys else {}
-            reads += [grid.target_read(grid.by_key[key], answers.get(key)) for key in sorted(keys)]
+            reads += [grid.target_read(prompts[key], answers.get(key)) for key in sorted(keys)]
         if not again:
             trial = self.mask_trial(order)
             outcome = trial.outcome() if trial else None

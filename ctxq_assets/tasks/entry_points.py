@@ -4,13 +4,14 @@ from ctxq_assets.tasks.backlog import Backlog
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_assets.tasks.readout_order import ReadoutOrder
 from ctxq_resources.compute.task import Share, Task
+from ctxq_resources.model.identity import Location
 from ctxq_resources.model.shipping import unpacked_model
 from ctxq_resources.store.files import Store
 
 
 class ModelTask(Task):
     orders: list[ModelOrder]
-    location: str | None  # with none, the model's files come from the store
+    location: Location | None  # with none, the model's files come from the store
     device_map: str | None = None
 
     def work(self, store: Store, share: Share) -> None:

@@ -1,7 +1,7 @@
 """A genre's prompts as tokens, and the reads that each part takes from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +47,7 @@ class PromptGrid:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "PromptGrid":
-        model = ModelIdentity(**fields["model"])
+        model = ModelIdentity.of(fields["model"])
         # In a grid that release 0.1.0 stored, an answer is all that comes before a declared stop.
         stored_format = fields.get("answer_format")
         nested: dict[str, Any] = {
@@ -75,6 +75,16 @@ class PromptGrid:
     @cached_property
     def by_key(self) -> dict[str, Prompt]:
         return {prompt.key: prompt for line in self.prompts for prompt in line}
+
+    def sample(self, number: int) -> list[list[Prompt]]:
+        """Returns the prompts that stand for each cell's answer of this number."""
+        if not number:
+            return self.prompts
+        return [[replace(prompt, sample=number) for prompt in line] for line in self.prompts]
+
+    def with_samples(self, count: int) -> dict[str, Prompt]:
+        """Returns a prompt for each cell and each sample, by key."""
+        return {prompt.key: prompt for number in range(count) for line in self.sample(number) for prompt in line}
 
     def prompt(self, context: int, query: int) -> Prompt:
         return self.prompts[context][query]
@@ -109,8 +119,9 @@ class PromptGrid:
         offset, forced = len(prompt.prefix) + len(prompt.suffix), tuple(generated[: answer.stop])
         return Read(TARGET, prompt.prefix, prompt.suffix, offset + answer.start, offset + answer.stop, forced)
 
-    def target_reads(self, answers: Mapping[str, list[int]]) -> ReadGrid:
-        return [[self.target_read(prompt, answers.get(prompt.key)) for prompt in line] for line in self.prompts]
+    def target_reads(self, answers: Mapping[str, list[int]], sample: int = 0) -> ReadGrid:
+        lines = self.sample(sample)
+        return [[self.target_read(prompt, answers.get(prompt.key)) for prompt in line] for line in lines]
 
     def _lines(self, wanted: PartRead, position_free: bool) -> list[Line]:
         if wanted.part in self.alone:

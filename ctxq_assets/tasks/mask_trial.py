@@ -23,6 +23,10 @@ class MaskTrial:
         by_length = sorted((line[0] for line in grid.prompts), key=lambda prompt: (len(prompt.prefix), prompt.prefix))
         self.grid = grid
         self.prompts: list[Prompt] = [by_length[0], by_length[-1]]
+        if grid.model.switch:  # a query that takes its prompt past the switch reads otherwise than it does alone
+            longest = max(grid.by_key.values(), key=lambda prompt: prompt.length)
+            if longest.length > grid.model.switch:
+                self.prompts.append(longest)
         self._shelf = Shelf(store, "probes", version, grid.model.numerics)
         self._name = digest([prompt.key for prompt in self.prompts])
 

@@ -2,10 +2,31 @@
 
 from ctxq_assets.study.model import Generation
 from ctxq_assets.study.specs import PartRead, Spec
+from ctxq_assets.tasks.answer_shelf import AnswerShelf
 from ctxq_assets.tasks.grid import PromptGrid
+from ctxq_resources.model.decoding import Decoding
 from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.store.files import Store
-from ctxq_resources.store.shards import Answers, Rows
+from ctxq_resources.store.shards import Rows
+
+
+class GenerationSpec(Spec):
+    """All that decides a round's answers, beside its prompts."""
+
+    max_tokens: int
+    temperature: float = 0
+    top_p: float = 1
+    seed: int = 0
+    samples: int = 1
+
+    @classmethod
+    def of(cls, generation: Generation, seed: int) -> "GenerationSpec":
+        return cls(**generation.model_dump(), seed=seed if generation.sampled else 0)
+
+    @property
+    def decoding(self) -> Decoding:
+        """Returns what decides any one answer, which is all but their number."""
+        return Decoding(**self.model_dump(exclude={"samples"}))
 
 
 class ModelVersions(Spec):
@@ -19,7 +40,7 @@ class ModelOrder(Spec):
     owner: str  # the node that it is for, which answers for its gates
     versions: ModelVersions
     grid: str  # the file that holds it
-    generation: Generation | None = None
+    generation: GenerationSpec | None = None
     settled: str | None = None  # a file of answers that are already decided; None marks one never to generate
     generate: bool = False
     targets: bool = False
@@ -27,13 +48,18 @@ class ModelOrder(Spec):
     parts: list[PartRead] = []
     again: list[str] = []  # prompts for the regeneration check
 
-    def answer_shelf(self, store: Store, grid: PromptGrid, again: bool = False) -> Answers:
+    @property
+    def samples(self) -> int:
+        return self.generation.samples if self.generation else 1
+
+    def answer_shelf(self, store: Store, grid: PromptGrid, again: bool = False) -> AnswerShelf:
         if self.generation is None:
             raise ValueError(f"the order of {self.owner} involves no answers")
         # A setting at its default stays out of the key, so that adding one orphans no stored answer.
-        others = self.generation.model_dump(exclude={"max_tokens"}, exclude_defaults=True)
+        # All samples share a shelf, since a prompt's key holds its sample's number.
+        others = self.generation.model_dump(exclude={"max_tokens", "samples"}, exclude_defaults=True)
         engine = [self.versions.generation, grid.model.numerics, grid.model.engine, grid.answer_format.stops]
-        return Answers(store, "answers", *engine, self.generation.max_tokens, again, *sorted(others.items()))
+        return AnswerShelf(store, "answers", *engine, self.generation.max_tokens, again, *sorted(others.items()))
 
     def row_shelf(self, store: Store, model: ModelIdentity, again: bool = False) -> Rows:
         return Rows(store, "rows", self.versions.capture, model.numerics, again)

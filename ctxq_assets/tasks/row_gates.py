@@ -8,34 +8,30 @@ import numpy as np
 
 from ctxq_resources.gates import WARNS_UNDER, Gate, cosine_gate, require
 from ctxq_resources.likeness import FAR, cosines, distances
+from ctxq_resources.model.scores import RowScore
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, key_number
 
 
-def identity_gates(scores: Iterable[dict[str, Any]], groups: Collection[str]) -> list[Gate]:
+def identity_gates(scores: Iterable[RowScore], groups: Collection[str]) -> list[Gate]:
     """Judges the sampled rows of some groups. Each row answers to one gate, so that a fault fails only its own."""
-    by_gate: dict[str, list[dict[str, Any]]] = {"context_identity": [], "capture_identity": []}
+    by_gate: dict[str, list[RowScore]] = {"context_identity": [], "capture_identity": []}
     for score in scores:
-        if score["group"] in groups:
-            by_gate["context_identity" if _part(score["group"]) == "ctx" else "capture_identity"].append(score)
+        if score.group in groups:
+            by_gate["context_identity" if _part(score.group) == "ctx" else "capture_identity"].append(score)
     gates = []
     for name, chosen in by_gate.items():
-        faults = [f"a `{_part(score['group'])}` row {score['fault']}" for score in chosen if score["fault"]]
+        faults = [f"a `{_part(score.group)}` row {score.fault}" for score in chosen if score.fault]
         if chosen:
-            gates.append(cosine_gate(name, [score["cosine"] for score in chosen], faults))
+            gates.append(cosine_gate(name, [score.cosine for score in chosen], faults))
     return gates
 
 
 def recorded_gates(parts: Collection[PackedPart], shards: Mapping[str, dict[str, Any]]) -> list[Gate]:
     """Judges a pack by the scores that its shards recorded when they were captured."""
-    scores = [
-        score
-        for part in parts
-        for file in part.files
-        for score in shards[file].get("scores", [])
-        if score["group"] == part.group
-    ]
+    used = sorted({(file, part.group) for part in parts for file in part.files})
+    scores = [RowScore(**s) for file, group in used for s in shards[file].get("scores", []) if s["group"] == group]
     return identity_gates(scores, {part.group for part in parts})
 
 

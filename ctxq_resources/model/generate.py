@@ -1,107 +1,201 @@
-"""Plain greedy decoding with Transformers. A batch spans contexts, and each context is computed once."""
+"""Write answers with Transformers. A batch spans contexts, and each context is computed once where that is sound."""
 
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
-from ctxq_resources.model.attention import Decode
-from ctxq_resources.model.loaded import LoadedModel
-from ctxq_resources.model.reads import Prompt, by_prefix
+from ctxq_resources.model.answer_format import AnswerFormat
+from ctxq_resources.model.decode import Decode, Row
+from ctxq_resources.model.decoding import Decoding
+from ctxq_resources.model.loaded import LoadedModel, Way
+from ctxq_resources.model.overflow import overflow
+from ctxq_resources.model.reads import Prompt, Tokens
+from ctxq_resources.model.sampling import choose
 
-CACHE_TOKENS_PER_BATCH_TOKEN = 12  # a cached token takes far less memory than one in flight
-Reach = Callable[[float], None]  # hears what share of a batch is done
+CACHED_TOKENS_PER_BATCH_TOKEN = 12  # a cached token takes far less memory than one in flight
+WHOLE_PROMPT_TOKENS_PER_BATCH_TOKEN = 4
+MOST_ROWS = 1024  # each takes a whole vocabulary of logits at every step
+FREE_PADDING = 256  # attending to this many more tokens costs little beside the dense layers
 RETIRE_AT = 0.125  # finished rows are dropped once they are this share of the batch
+
+
+@dataclass
+class Draft:
+    """An answer as it is written."""
+
+    prompt: Prompt
+    stream: int
+    limit: int = 0  # the most tokens that it may reach for now
+    tokens: list[int] = field(default_factory=list)
+    stopped: bool = False
+
+    @property
+    def open(self) -> bool:
+        return not self.stopped and len(self.tokens) < self.limit
+
+    @property
+    def sequence(self) -> Tokens:
+        return (*self.prompt.tokens, *self.tokens)
 
 
 @torch.inference_mode()
 def generate(
     model: LoadedModel,
     prompts: Sequence[Prompt],
-    max_tokens: int,
-    stop_ids: Collection[int],
-    advance: Callable[[float], None] = lambda _: None,
+    decoding: Decoding,
+    answer_format: AnswerFormat,
+    way: Way,
+    advance: Callable[[float], None] | None = None,
 ) -> dict[str, list[int]]:
-    """Each prompt's answer without its stop token, by key. `advance` hears of progress, in prompts."""
-    answers: dict[str, list[int]] = {}
-    shared = model.shares_prefixes
-    ordered = [prompt for group in by_prefix(prompts) for prompt in sorted(group, key=lambda p: -len(p.suffix))]
-    longest = max((len(prompt.suffix) for prompt in ordered), default=0)
-
-    def run(batch: Sequence[Prompt]) -> None:
-        heard = 0.0
-
-        def reach(share: float) -> None:
-            nonlocal heard
-            advance(share * len(batch) - heard)
-            heard = share * len(batch)
-
-        decoded = (_on_shared_prefixes if shared else _on_whole_prompts)(model, batch, max_tokens, stop_ids, reach)
-        for prompt, tokens in zip(batch, decoded):
-            answers[prompt.key] = tokens[: next((i for i, t in enumerate(tokens) if t in stop_ids), len(tokens))]
-        reach(1)
-
-    def cost(prompt: Prompt) -> float:
-        if shared:
-            return (longest + max_tokens) / CACHE_TOKENS_PER_BATCH_TOKEN
-        return (len(prompt.prefix) + longest + max_tokens) / 4
-
-    model.in_batches(ordered, cost, run)
-    return answers
+    """Return each prompt's tokens up to and with its stop, by key. `advance` hears of progress, in prompts."""
+    writer = Writer(model, decoding, answer_format, advance)
+    drafts = [Draft(prompt, decoding.stream(prompt)) for prompt in prompts]
+    if model.switch:
+        # Passing the switch changes every earlier position, so an answer pauses there and is computed anew.
+        for draft in drafts:
+            draft.limit = min(decoding.max_tokens, model.switch + 1 - draft.prompt.length)
+        writer.write(drafts, way)
+    for draft in drafts:
+        draft.limit = decoding.max_tokens
+    writer.write(drafts, way)
+    return {draft.prompt.key: draft.tokens for draft in drafts}
 
 
-def _on_shared_prefixes(
-    model: LoadedModel, prompts: Sequence[Prompt], max_tokens: int, stop_ids: Collection[int], reach: Reach
-) -> list[list[int]]:
-    groups = by_prefix(prompts)
-    lengths = torch.tensor([len(prompt.suffix) for prompt in prompts])
-    prefixes = [model.prefix(group[0].prefix) for group in groups]
-    decode = Decode(prefixes, [len(group) for group in groups], lengths, int(lengths.max()) + max_tokens)
-    rows = torch.arange(len(prompts))
-    tokens = torch.zeros_like(rows)
-    prefill_share = float(lengths.sum() / (lengths + max_tokens).sum())
-
-    for prefix, members in zip(prefixes, rows.split(decode.counts)):
-        for batch in model.batches(members.tolist(), lambda row: len(prompts[row].suffix)):
-            attention, logits = model.prefill(prefix, [prompts[row].suffix for row in batch], keep=True, predict=True)
-            decode.fill(rows[batch], attention.kept)
-            tokens[batch] = logits.argmax(1).cpu()
-            reach(prefill_share * (batch[-1] + 1) / len(prompts))
-
-    answers: list[list[int]] = [[] for _ in prompts]
-    stops, alive = torch.tensor(list(stop_ids)), torch.ones_like(rows, dtype=torch.bool)
-    for step in range(max_tokens):
-        for row, token in zip(rows.tolist(), tokens.tolist()):
-            answers[row].append(token)
-        alive &= ~torch.isin(tokens, stops)
-        if step == max_tokens - 1 or not alive.any():
-            break
-        if (~alive).float().mean() >= RETIRE_AT:
-            decode.retain(alive)
-            rows, tokens, alive = rows[alive], tokens[alive], alive[alive]
-        tokens = model.packed(tokens, decode.positions(), decode, torch.arange(len(rows))).argmax(1).cpu()
-        decode.advance()
-        reach(prefill_share + (1 - prefill_share) * (step + 1) / max_tokens)
-    return answers
+def rows_in_a_batch(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> int:
+    """Estimate how many of these prompts can be answered at once."""
+    cached = max(len(prompt.suffix) for prompt in prompts) + decoding.max_tokens
+    return min(MOST_ROWS, model.batch_tokens * CACHED_TOKENS_PER_BATCH_TOKEN // cached)
 
 
-def _on_whole_prompts(
-    model: LoadedModel, prompts: Sequence[Prompt], max_tokens: int, stop_ids: Collection[int], reach: Reach
-) -> list[list[int]]:
-    """Equal lengths go together, since a recurrent state would take padding in."""
-    by_length: dict[int, list[Prompt]] = {}
-    for prompt in prompts:
-        by_length.setdefault(len(prompt.prefix) + len(prompt.suffix), []).append(prompt)
-    answers: dict[Prompt, list[int]] = {}
-    for length, batch in by_length.items():
-        ids = torch.tensor([prompt.prefix + prompt.suffix for prompt in batch], device=model.device)
-        output = model.model.generate(
-            ids,
+@dataclass(frozen=True)
+class Writer:
+    """Extends drafts, in any of the ways to run the model."""
+
+    model: LoadedModel
+    decoding: Decoding
+    answer_format: AnswerFormat
+    advance: Callable[[float], None] | None
+
+    def write(self, drafts: Sequence[Draft], way: Way) -> None:
+        """Extend every open draft to its stop or its limit. They are all in one band."""
+        drafts = [draft for draft in drafts if draft.open]
+        if not drafts:
+            return
+        match way:
+            case Way.SHARED:
+                self._on_shared_prefixes(drafts)
+            case Way.BATCHED:
+                self._on_whole_prompts(drafts)
+            case Way.ALONE:
+                for draft in drafts:
+                    while draft.open:
+                        self._extend([draft], self.model.reference.logits(draft.sequence, 1))
+
+    def _extend(self, drafts: Sequence[Draft], logits: Tensor) -> Tensor:
+        """Choose a token for each draft, and add it to those that are open. The tokens stay on the device."""
+        tokens = choose(logits, self.decoding, [(draft.stream, len(draft.tokens)) for draft in drafts])
+        finite = logits.amax(1).isfinite()
+        progress = 0
+        for draft, token in zip(drafts, tokens.where(finite, -1).tolist()):
+            if not draft.open:
+                continue
+            if token < 0:
+                raise overflow(self.model.dtype)
+            draft.tokens.append(token)
+            draft.stopped = self.answer_format.has_stopped(draft.tokens)
+            progress += 1 + (self.decoding.max_tokens - len(draft.tokens) if draft.stopped else 0)
+        if self.advance:
+            self.advance(progress / self.decoding.max_tokens)
+        return tokens
+
+    def _prefix(self, draft: Draft) -> Tokens:
+        """Return the draft's prefix, unless its keys would differ from those that the whole sequence needs."""
+        prefix, length = draft.prompt.prefix, draft.prompt.length + len(draft.tokens)
+        return prefix if self.model.band(len(prefix), Way.SHARED) == self.model.band(length, Way.SHARED) else ()
+
+    def _on_shared_prefixes(self, drafts: list[Draft]) -> None:
+        drafts.sort(key=lambda draft: (len(self._prefix(draft)), self._prefix(draft)))
+        while drafts:
+            # A batch's prefixes are padded to its longest, so only those of like length go together.
+            most = 2 * len(self._prefix(drafts[0])) + FREE_PADDING
+            alike = [draft for draft in drafts if len(self._prefix(draft)) <= most]
+            self._in_batches(alike)
+            drafts = drafts[len(alike) :]
+
+    def _in_batches(self, drafts: list[Draft]) -> None:
+        prefixes = set(map(self._prefix, drafts))
+        own = max(draft.prompt.length - len(self._prefix(draft)) + draft.limit for draft in drafts)
+        cached = own + max(map(len, prefixes)) * len(prefixes) / len(drafts)
+        self.model.in_batches(drafts, lambda _: cached / CACHED_TOKENS_PER_BATCH_TOKEN, self._decode)
+
+    def _decode(self, batch: Sequence[Draft]) -> None:
+        # Some may be finished, if this batch ran out of memory before.
+        drafts = [draft for draft in batch if draft.open]
+        if not drafts:
+            return
+        drafts.sort(key=lambda draft: (self._prefix(draft), -draft.prompt.length - len(draft.tokens)))
+        decode, tokens = self._prefill(drafts)
+        while live := [index for index, draft in enumerate(drafts) if draft.open]:
+            if len(live) <= (1 - RETIRE_AT) * len(drafts):
+                decode.retain(live)
+                drafts, tokens = [drafts[index] for index in live], tokens[live]
+            tokens = self._extend(drafts, self.model.packed(tokens, decode.advance(), decode, logits_at=0))
+
+    def _prefill(self, drafts: list[Draft]) -> tuple[Decode, Tensor]:
+        """Compute what the drafts hold so far, and choose the next token of each."""
+        groups = [(prefix, list(members)) for prefix, members in itertools.groupby(drafts, self._prefix)]
+        rows = [
+            # An answer's last token is never fed back.
+            Row(index, len(draft.sequence) - len(prefix), draft.prompt.length + draft.limit - 1 - len(prefix))
+            for index, (prefix, members) in enumerate(groups)
+            for draft in members
+        ]
+        decode = Decode([len(prefix) for prefix, _ in groups], rows, self.model.device)
+        tokens, start = [], 0
+        for index, (shared, members) in enumerate(groups):
+            prefix = self.model.prefix(shared)
+            pairs = [(draft, draft.sequence[prefix.length :]) for draft in members]
+            for batch in self.model.batches(pairs, lambda pair: len(pair[1])):
+                attention, logits = self.model.prefill(prefix, [tail for _, tail in batch], keep=True, predict=True)
+                decode.fill(index, prefix, slice(start, start + len(batch)), attention.kept)
+                tokens.append(self._extend([draft for draft, _ in batch], logits))
+                start += len(batch)
+        return decode, torch.cat(tokens)
+
+    def _on_whole_prompts(self, drafts: list[Draft]) -> None:
+        cached = max(draft.prompt.length + draft.limit for draft in drafts)
+        drafts.sort(key=lambda draft: len(draft.sequence))
+
+        def run(batch: Sequence[Draft]) -> None:
+            # Only equal lengths go together, since a recurrent state would take padding in.
+            by_length: dict[int, list[Draft]] = {}
+            for draft in batch:
+                if draft.open:
+                    by_length.setdefault(len(draft.sequence), []).append(draft)
+            for equals in by_length.values():
+                self._with_own_cache(equals)
+
+        self.model.in_batches(drafts, lambda _: cached / WHOLE_PROMPT_TOKENS_PER_BATCH_TOKEN, run)
+
+    def _with_own_cache(self, drafts: list[Draft]) -> None:
+        """Let Transformers run the loop and keep the cache, while ctxq chooses the tokens and when to stop."""
+
+        def force_choice(_ids: Tensor, logits: Tensor) -> Tensor:
+            return torch.full_like(logits, -torch.inf).scatter_(1, self._extend(drafts, logits)[:, None], 0)
+
+        def all_finished(ids: Tensor, *_: object, **__: object) -> Tensor:
+            return torch.full((len(ids),), not any(draft.open for draft in drafts), device=ids.device)
+
+        ids = torch.tensor([draft.sequence for draft in drafts], device=self.model.device)
+        self.model.network.generate(
+            input_ids=ids,
             attention_mask=torch.ones_like(ids),
             do_sample=False,
-            max_new_tokens=max_tokens,
-            eos_token_id=list(stop_ids),
-            pad_token_id=min(stop_ids),
+            use_cache=True,
+            max_new_tokens=max(draft.limit - len(draft.tokens) for draft in drafts),
+            logits_processor=[force_choice],
+            stopping_criteria=[all_finished],
         )
-        answers.update(zip(batch, output[:, length:].tolist()))
-        reach(len(answers) / len(prompts))
-    return [answers[prompt] for prompt in prompts]

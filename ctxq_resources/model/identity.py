@@ -1,23 +1,44 @@
-"""Which model, exactly. Resolved once and stored, so that results stay current on any machine."""
+"""Which model, exactly. It is resolved once and stored, so that results stay current on any machine."""
 
-import importlib.util
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
-from pathlib import Path
 from typing import Any
 
-from ctxq_resources.errors import InputError
 from ctxq_resources.store.hashing import digest
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".py")
-MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".json", ".jinja", ".model", ".txt", ".tiktoken")
-ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A PEFT adapter, which is merged into the model's weights."""
+
+    name: str  # a hub id, or a folder relative to the study
+    commit: str | None
+    hashes: dict[str, str]  # of a folder's files
+    has_tokenizer: bool
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """What release 0.1.0 could get wrong with this architecture, once a sequence had more than so many tokens."""
+
+    rows: int | None = None
+    answers: int | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where this machine finds the model and its adapter. Each is a folder's full path, or a hub id."""
+
+    model: str
+    adapter: str | None = None
 
 
 @dataclass(frozen=True)
 class ModelIdentity:
-    name: str  # as the study file has it: a hub id, or a folder relative to the study
+    name: str  # a hub id, or a folder relative to the study
     commit: str | None
     hashes: dict[str, str]  # of a folder's files
     dtype: str
@@ -29,88 +50,59 @@ class ModelIdentity:
     hidden: int
     vocabulary: int
     window: int | None
-    stop_ids: list[int]
+    stop_ids: list[int]  # all that the checkpoint declares, anywhere
     rotary: bool
     attention_only: bool  # no layer carries a recurrent state, which a mask could not hide
     parameters: int
+    # A record from release 0.1.0 has none of the rest.
+    architecture: str | None = None
+    adapter: Adapter | None = None
+    switch: int | None = None  # a longer sequence gets other rotary factors
+    doubts: Doubts = Doubts()
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "ModelIdentity":
+        """Read back what `dataclasses.asdict` gave, in this release or an earlier one."""
+        nested: dict[str, Any] = {
+            "adapter": Adapter(**fields["adapter"]) if fields.get("adapter") else None,
+            "doubts": Doubts(**fields.get("doubts", {})),
+        }
+        return cls(**{**fields, **nested})
 
     @property
     def numerics(self) -> str:
-        """All that decides a forward pass."""
-        return digest(self.commit or weight_hashes(self.hashes), self.dtype)
+        """Hash all that decides a forward pass."""
+        weights = self.commit or weight_hashes(self.hashes)
+        if self.adapter:
+            return digest(weights, self.dtype, self.adapter.commit or weight_hashes(self.adapter.hashes))
+        return digest(weights, self.dtype)
+
+    @property
+    def tokenizer_commit(self) -> str | None:
+        return self.adapter.commit if self.adapter and self.adapter.has_tokenizer else self.commit
 
 
-def weight_hashes(hashes: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in hashes.items() if name.endswith(WEIGHT_SUFFIXES) or name == "config.json"}
+def weight_hashes(hashes: Mapping[str, str]) -> dict[str, str]:
+    """Keep the hashes of the files that decide a forward pass."""
+    return {
+        name: value
+        for name, value in hashes.items()
+        if name.endswith(WEIGHT_SUFFIXES) or name in (CONFIG, ADAPTER_CONFIG)
+    }
 
 
-def resolve(
-    name: str,
-    location: str,
-    hashes: dict[str, str],
-    *,
-    revision: str | None,
-    dtype: str,
-    engine: str,
-    remote_code: bool,
-    rented_gpu: bool,
-) -> ModelIdentity:
-    """Reads the configuration and tokenizer, never the weights."""
-    import torch
-    from transformers import AutoConfig, AutoTokenizer, GenerationConfig
-    from transformers.utils import cached_file
+def load_tokenizer(identity: ModelIdentity, location: Location) -> Any:
+    """Load the adapter's own tokenizer where it has one, and otherwise the model's."""
+    return read_tokenizer(location, identity.commit, identity.adapter, identity.remote_code)
 
-    try:
-        commit = None if hashes else Path(cached_file(location, "config.json", revision=revision)).parent.name
-        options = {"revision": commit, "trust_remote_code": remote_code}
-        whole = AutoConfig.from_pretrained(location, **options)
-        tokenizer = AutoTokenizer.from_pretrained(location, **options)
-    except (OSError, ValueError) as error:
-        hint = " Set `model: {name: ..., trust_remote_code: true}` to run it." if "remote_code" in str(error) else ""
-        raise InputError(f"cannot load the model `{name}`: {str(error).splitlines()[0]}{hint}") from error
-    if whole.is_encoder_decoder or not tokenizer.chat_template:
-        raise InputError(f"`{name}` is not a decoder-only chat model: it needs a chat template and no encoder")
-    config = whole.get_text_config()
-    try:
-        stops = GenerationConfig.from_pretrained(location, revision=commit).eos_token_id
-    except OSError:
-        stops = getattr(config, "eos_token_id", None)
-    stop_ids = {*(stops if isinstance(stops, list) else [stops]), tokenizer.eos_token_id}
 
-    for_gpu = rented_gpu or torch.cuda.is_available()
-    if dtype == "auto":  # float16 overflows on some models, and bfloat16 is slow on most CPUs
-        fast = rented_gpu or (for_gpu and torch.cuda.is_bf16_supported(including_emulation=False))
-        dtype = "bfloat16" if fast else "float32"
-    if engine == "auto":
-        engine = "vllm" if rented_gpu or (for_gpu and has_vllm()) else "transformers"
-    kinds = set(getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or [])
-    hidden, layers = config.hidden_size, config.num_hidden_layers
-    inner = getattr(config, "intermediate_size", None)
-    return ModelIdentity(
-        name=name,
-        commit=commit,
-        hashes=hashes,
-        dtype=dtype,
-        engine=engine,
-        for_gpu=for_gpu,
-        date=date.today().isoformat(),
-        remote_code=remote_code,
-        layers=layers,
-        hidden=hidden,
-        vocabulary=config.vocab_size,
-        window=getattr(config, "max_position_embeddings", None),
-        stop_ids=sorted(stop for stop in stop_ids if stop is not None),
-        rotary=bool(getattr(config, "rope_parameters", None)),
-        attention_only=kinds <= ATTENTION_LAYERS and hasattr(config, "num_attention_heads"),
-        parameters=layers * hidden * (3 * hidden + 3 * (inner if isinstance(inner, int) else 3 * hidden)),
+def read_tokenizer(location: Location, commit: str | None, adapter: Adapter | None, remote_code: bool) -> Any:
+    from transformers import AutoConfig, AutoTokenizer
+
+    if not (adapter and adapter.has_tokenizer):
+        return AutoTokenizer.from_pretrained(location.model, revision=commit, trust_remote_code=remote_code)
+    # The architecture has a say in the tokenizer's class, and an adapter does not name it.
+    config = AutoConfig.from_pretrained(location.model, revision=commit, trust_remote_code=remote_code)
+    return AutoTokenizer.from_pretrained(
+        location.adapter, config=config, revision=adapter.commit, trust_remote_code=remote_code
     )
-
-
-def load_tokenizer(identity: ModelIdentity, location: str) -> Any:
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(location, revision=identity.commit, trust_remote_code=identity.remote_code)
-
-
-def has_vllm() -> bool:
-    return bool(os.environ.get("CTXQ_VLLM_PYTHON") or importlib.util.find_spec("vllm"))

@@ -1,55 +1,111 @@
-"""A model in memory, and the two ways to run it: on a shared prefix, or plainly as Transformers would."""
+"""A model in memory, and the ways to run it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from enum import Enum
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import GenerationConfig
 
-from ctxq_resources.model.attention import Attention, Prefill, Prefix, attending
-from ctxq_resources.model.identity import ModelIdentity
-from ctxq_resources.model.reads import Tokens
+from ctxq_resources.errors import CtxqError
+from ctxq_resources.model.architecture import block_output, find_blocks, is_attention_only, layer_kinds, rotary_switch
+from ctxq_resources.model.attention import Attention, Prefix, attending
+from ctxq_resources.model.checkpoint import load_network
+from ctxq_resources.model.identity import Location, ModelIdentity
+from ctxq_resources.model.prefill import Prefill
+from ctxq_resources.model.reads import Read, Tokens
+from ctxq_resources.model.reference import Reference
 from ctxq_resources.model.resident import release, resident
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 Item = TypeVar("Item")
+logger = logging.getLogger(__name__)
+
+
+class Way(Enum):
+    """From the fastest to the plainest. Work that fails its gate in one way is done again in the next."""
+
+    SHARED = "each context is computed once"
+    BATCHED = "whole prompts are batched"
+    ALONE = "each sequence has a forward pass to itself, with no cache"
 
 
 class LoadedModel:
-    def __init__(self, model: Any) -> None:
-        self.model, self.config, self.device = model.eval(), model.config.get_text_config(), model.device
-        # Drops the model's own sampling defaults: a repetition penalty applies even with do_sample=False.
-        model.generation_config = GenerationConfig()
-        lists = (module for module in model.get_decoder().modules() if isinstance(module, torch.nn.ModuleList))
-        self.blocks = next(blocks for blocks in lists if len(blocks) == self.config.num_hidden_layers)
+    def __init__(self, network: Any) -> None:
+        self.network = network.eval()
+        # This drops the model's sampling defaults: a repetition penalty applies even with do_sample=False.
+        network.generation_config = GenerationConfig()
+        self.config = network.config.get_text_config()
+        self.device = network.device
+        self.dtype = str(network.dtype).removeprefix("torch.")
+        self.exact = network.dtype == torch.float32
+        self.blocks = find_blocks(network)
+        self.reference = Reference(network)
+        self.switch = rotary_switch(self.config)
         self.batch_tokens = BATCH_TOKENS.get(self.device.type, BATCH_TOKENS["cpu"])
-        self.exact = model.dtype == torch.float32
+        self.given_up: set[Way] = set()  # so that each is mentioned once
+
+    @cached_property
+    def ways(self) -> list[Way]:
+        """List the ways that are worth trying on this architecture, fastest first."""
+        return list(Way) if self._shares_prefixes() else [Way.BATCHED, Way.ALONE]
+
+    def fastest_sound(self, work: Callable[[Way], Item], failed: Callable[[Item], bool]) -> Item:
+        """Do the work in the fastest way that neither breaks nor fails its gate, or else in the plainest."""
+        for way in self.ways[:-1]:
+            try:
+                result = work(way)
+                if not failed(result):
+                    return result
+                reason = "differs from a plain forward pass"
+            except (torch.OutOfMemoryError, CtxqError):
+                raise
+            except Exception as error:  # in the model's own code, such as its cache
+                reason = f"raised {type(error).__name__}: {error}"
+            if way not in self.given_up:
+                self.given_up.add(way)
+                logger.warning("Where %s, this model %s. Using a slower way there.", way.value, reason)
+        return work(self.ways[-1])
+
+    def band(self, length: int, way: Way) -> int:
+        """Number a sequence's length. Only sequences of one band may share a batch, a pass or a prefix."""
+        if way is Way.ALONE:
+            return length
+        return 1 if self.switch and length > self.switch else 0
+
+    def by_band(self, reads: Iterable[Read], way: Way) -> list[list[Read]]:
+        bands: dict[int, list[Read]] = {}
+        for read in reads:
+            bands.setdefault(self.band(read.length, way), []).append(read)
+        return list(bands.values())
 
     @contextmanager
-    def watching(self, watcher: Callable[[Tensor], None], layers: slice = slice(None)) -> Iterator[None]:
-        """Hands over each block's output, which for the last block is before the final norm."""
+    def watching(self, watcher: Callable[[Tensor], None]) -> Iterator[None]:
+        """Hand over each block's output, which for the last block is before the final norm."""
         with ExitStack() as hooks:
-            for block in list(self.blocks)[layers]:
-                hook = block.register_forward_hook(
-                    lambda _, __, out: watcher(out[0] if isinstance(out, tuple) else out)
-                )
+            for block in self.blocks:
+                hook = block.register_forward_hook(lambda _, __, returned: watcher(block_output(returned)))
                 hooks.callback(hook.remove)
             yield
 
-    def packed(self, tokens: Tensor, positions: Tensor, attention: Attention, logits_at: Tensor | None = None) -> Any:
+    def packed(
+        self, tokens: Tensor, positions: Tensor, attention: Attention, logits_at: Tensor | int | None = None
+    ) -> Any:
+        """Run tokens that lie end to end. Return the logits at those indices, or at all for 0."""
         inputs = {"input_ids": tokens[None].to(self.device), "position_ids": positions[None].to(self.device)}
         with attending(self.config, attention):
             if logits_at is None:
-                return self.model.base_model(**inputs, use_cache=False)
-            return self.model(**inputs, use_cache=False, logits_to_keep=logits_at).logits[0]
+                return self.network.base_model(**inputs, use_cache=False)
+            return self.network(**inputs, use_cache=False, logits_to_keep=logits_at).logits[0]
 
     def prefill(
         self, prefix: Prefix, tails: Sequence[Tokens], keep: bool = False, predict: bool = False
     ) -> tuple[Prefill, Any]:
-        """Runs sequences, longest first, after a prefix. With `predict`, also gives the logits after each."""
+        """Run sequences, longest first, after a prefix. With `predict`, also return the logits after each."""
         lengths = [len(tail) for tail in tails]
         attention = Prefill(prefix, lengths, self.device, keep)
         tokens = torch.tensor([token for tail in tails for token in tail])
@@ -58,48 +114,44 @@ class LoadedModel:
         return attention, self.packed(tokens, positions, attention, ends if predict else None)
 
     def prefix(self, tokens: Tokens) -> Prefix:
-        return Prefix(len(tokens), self.prefill(Prefix(0), [tokens], keep=True)[0].kept if tokens else [])
+        """Compute the keys and values of a prefix."""
+        if not tokens:
+            return Prefix(0)
+        attention, _ = self.prefill(Prefix(0), [tokens], keep=True)
+        return Prefix(len(tokens), attention.kept)
 
-    def plain(self, sequences: Sequence[Tokens], hidden_prefix: int = 0) -> list[Tensor]:
-        """Each layer's (sequences, tokens, hidden) from the stock forward pass, padded on the right.
-
-        It takes the layers from Transformers' own record, so that it shares no mistake with the hooks.
-        """
-        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(s) for s in sequences], batch_first=True).to(self.device)
-        masking = {}
-        if hidden_prefix:  # Transformers builds the 4D mask from this one, and keeps any sliding window
+    def padded(self, sequences: Sequence[Tokens], hidden: int = 0) -> None:
+        """Run whole sequences, padded on the right. A mask hides the first `hidden` tokens from the others."""
+        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True)
+        inputs = {"input_ids": ids.to(self.device)}
+        if hidden:
             positions = torch.arange(ids.shape[1], device=self.device).expand_as(ids)
-            masking = {"attention_mask": (positions >= hidden_prefix).long(), "position_ids": positions}
-        last: list[Tensor] = []
-        with self.watching(last.append, slice(-1, None)):
-            output = self.model.base_model(input_ids=ids, use_cache=False, output_hidden_states=True, **masking)
-        states = output.hidden_states[-len(self.blocks) - 1 :]
-        return [*states[1:-1], *last]
+            inputs |= {"attention_mask": (positions >= hidden).long(), "position_ids": positions}
+        self.network.base_model(**inputs, use_cache=False)
 
-    @cached_property
-    def shares_prefixes(self) -> bool:
-        """Whether this architecture's attention is the kind that `attention.py` computes."""
-        kinds = set(getattr(self.config, "layer_types", None) or [])
-        if not self.model.is_backend_compatible() or kinds - {"full_attention", "sliding_attention"}:
-            return False
-        if any(hasattr(module, "sinks") for module in self.blocks.modules()):
+    @torch.inference_mode()
+    def _shares_prefixes(self) -> bool:
+        """Try ctxq's attention on a few tokens. The gates then try it on each shard, at its real lengths."""
+        if not is_attention_only(self.config, self.network) or "chunked_attention" in layer_kinds(self.config):
             return False
         prefix, tails = (3, 4, 5), [(6, 7, 8), (9, 10)]
-        shared: list[Tensor] = []
         try:
-            cached = self.prefix(prefix)
-            with self.watching(shared.append, slice(-1, None)):
-                self.prefill(cached, tails)
-        except (TypeError, ValueError, IndexError):
+            attention, logits = self.prefill(self.prefix(prefix), tails, keep=True, predict=True)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:  # a model's own code can object in any way to an attention that it does not expect
             return False
-        ours, theirs = shared[0][0, -1].float(), self.plain([prefix + tails[1]])[-1][0, -1].float()
+        if not attention.kept or len(logits) != len(tails):
+            return False
+        ours, theirs = logits[-1].float(), self.reference.logits(prefix + tails[-1], 1)[0].float()
         return bool((ours - theirs).norm() <= (1e-4 if self.exact else 0.1) * theirs.norm())
 
     def batches(self, items: Sequence[Item], cost: Callable[[Item], float]) -> Iterator[Sequence[Item]]:
-        """Consecutive items within the token budget."""
+        """Divide the items into consecutive runs whose cost is within the budget of tokens."""
         start, spent = 0, 0.0
         for stop, item in enumerate(items):
-            if (spent := spent + cost(item)) > self.batch_tokens and stop > start:
+            spent += cost(item)
+            if spent > self.batch_tokens and stop > start:
                 yield items[start:stop]
                 start, spent = stop, cost(item)
         if items:
@@ -108,7 +160,7 @@ class LoadedModel:
     def in_batches(
         self, items: Sequence[Item], cost: Callable[[Item], float], run: Callable[[Sequence[Item]], None]
     ) -> None:
-        """Halves the budget when memory runs out."""
+        """Run the items batch by batch, and halve the budget whenever memory runs out."""
         while items:
             batch = next(self.batches(items, cost))
             try:
@@ -120,18 +172,13 @@ class LoadedModel:
                 self.batch_tokens = int(min(self.batch_tokens, sum(map(cost, batch))) // 2)
 
 
-def load(identity: ModelIdentity, location: str, device_map: str | None = None) -> LoadedModel:
+def load(identity: ModelIdentity, location: Location, device_map: str | None = None) -> LoadedModel:
+    """Return the model that is in memory, if it is this one. Otherwise load this one in its place."""
     key = identity.numerics, device_map
     if key not in resident:
         release()
-        model = AutoModelForCausalLM.from_pretrained(
-            location,
-            revision=identity.commit,
-            dtype=getattr(torch, identity.dtype),
-            device_map=device_map or ("cuda" if torch.cuda.is_available() else None),
-            trust_remote_code=identity.remote_code,
-        )
-        if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
-            model.set_attn_implementation("eager")  # the fused kernel cannot cap scores
-        resident[key] = LoadedModel(model)
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False  # float32 is meant
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles anew for each length of sequence
+        device = "cuda" if torch.cuda.is_available() else None
+        resident[key] = LoadedModel(load_network(identity, location, device_map or device))
     return resident[key]

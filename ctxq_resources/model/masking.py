@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ctxq_resources.gates import Gate, require
 from ctxq_resources.likeness import distances
-from ctxq_resources.model.capture import span_means
+from ctxq_resources.model.audit import span_means
 from ctxq_resources.model.loaded import LoadedModel
+from ctxq_resources.model.overflow import overflow
 from ctxq_resources.model.reads import Prompt, Tokens
 
 
@@ -38,19 +38,21 @@ class MaskProbe:
 
 @torch.inference_mode()
 def probe_mask(model: LoadedModel, prompts: Sequence[Prompt]) -> MaskProbe:
-    def read(prefix: Tokens, suffix: Tokens, masked: bool) -> Tensor:
-        end = len(prefix) + len(suffix)
-        return span_means(model.plain([prefix + suffix], len(prefix) * masked), [(len(prefix), end), (end - 1, end)])
+    """Try the mask of the reference, which every captured row is then compared with."""
 
-    figures = []
+    def read(prefix: Tokens, suffix: Tokens, masked: bool) -> np.ndarray:
+        end = len(prefix) + len(suffix)
+        layers = model.reference.layers(prefix + suffix, len(prefix) if masked else 0)
+        means = span_means(layers, [(len(prefix), end), (end - 1, end)])
+        if not means.isfinite().all():
+            raise overflow(model.dtype)
+        return means.numpy()
+
+    leaks, effects, drifts = [], [], []
     for prompt in prompts:
-        masked = read(prompt.prefix, prompt.suffix, True)
+        masked = read(prompt.prefix, prompt.suffix, masked=True)
         swapped = tuple((token + 1) % model.config.vocab_size for token in reversed(prompt.prefix))
-        others = (
-            read(swapped, prompt.suffix, True),
-            read(prompt.prefix, prompt.suffix, False),
-            read((), prompt.suffix, False),
-        )
-        figures.append([distances(other.numpy(), masked.numpy()).max() for other in others])
-    leak, effect, drift = np.transpose(figures)
-    return MaskProbe(float(leak.max()), float(effect.min()), float(drift.max()), 1e-4 if model.exact else 0.1)
+        leaks.append(float(distances(read(swapped, prompt.suffix, masked=True), masked).max()))
+        effects.append(float(distances(read(prompt.prefix, prompt.suffix, masked=False), masked).max()))
+        drifts.append(float(distances(read((), prompt.suffix, masked=False), masked).max()))
+    return MaskProbe(max(leaks), min(effects), max(drifts), 1e-4 if model.exact else 0.1)

@@ -1,15 +1,17 @@
 """A read is the mean of a span of one token sequence, at every layer. Every stored row is one."""
 
 import hashlib
+import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
-from ctxq_resources.store.hashing import LENGTH
+from ctxq_resources.store.hashing import LENGTH, digest
 
 Tokens = tuple[int, ...]
+Span = tuple[int, int]  # its first position, and the one after its last
 
 
 @lru_cache(maxsize=1024)
@@ -25,10 +27,20 @@ def token_hash(prefix: Tokens, rest: Sequence[int]) -> str:
 class Prompt:
     prefix: Tokens  # shared with other prompts, and computed once
     suffix: Tokens
+    sample: int = 0  # which of its cell's answers is meant
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.prefix + self.suffix
+
+    @property
+    def length(self) -> int:
+        return len(self.prefix) + len(self.suffix)
 
     @cached_property
     def key(self) -> str:
-        return token_hash(self.prefix, self.suffix)
+        key = token_hash(self.prefix, self.suffix)
+        return digest(key, self.sample) if self.sample else key
 
 
 @dataclass(frozen=True)
@@ -45,9 +57,21 @@ class Read:
     def in_prefix(self) -> bool:
         return self.stop <= len(self.prefix)
 
+    @property
+    def length(self) -> int:
+        """Count the tokens of the forward pass that defines this read. A context's is over the context alone."""
+        if self.in_prefix:
+            return len(self.prefix)
+        return len(self.prefix) + len(self.suffix) + len(self.answer)
+
+    @property
+    def hidden(self) -> int:
+        """Count the leading tokens that the mask hides."""
+        return len(self.prefix) if self.masked else 0
+
     @cached_property
     def key(self) -> str:
-        """Of the span's bounds and every token that can reach it."""
+        """Hash the span's bounds and every token that can reach it."""
         seen = (self.suffix + self.answer)[: max(0, self.stop - len(self.prefix))]
         return token_hash(self.prefix, (*seen, self.start, self.stop, self.masked))
 
@@ -61,7 +85,7 @@ class Pass:
 
 
 def passes_for(reads: Iterable[Read]) -> list[Pass]:
-    """For reads after one prefix. A prompt's reads ride along with its answer's pass."""
+    """Plan the passes for reads after one prefix. A prompt's reads ride along with its answer's pass."""
     passes: dict[Tokens, Pass] = {}
     by_suffix: dict[Tokens, Pass] = {}
     for read in sorted(reads, key=lambda read: not read.answer):
@@ -76,7 +100,7 @@ Item = TypeVar("Item", Prompt, Read)
 
 
 def by_prefix(items: Iterable[Item]) -> list[list[Item]]:
-    """Groups that share a prefix and its visibility, shortest prefix first."""
+    """Group the items that share a prefix and its visibility, shortest prefix first."""
     groups: dict[tuple[Tokens, bool], list[Item]] = {}
     for item in items:
         groups.setdefault((item.prefix, getattr(item, "masked", False)), []).append(item)
@@ -84,19 +108,26 @@ def by_prefix(items: Iterable[Item]) -> list[list[Item]]:
 
 
 def in_shards(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """Whole contexts, up to about `size` prompts a shard. Only a context with over twice that is divided."""
+    """Deal whole contexts into shards of about `size` sequences. Only a context with over twice that is divided."""
     shard: list[Item] = []
     count = 0
     for group in by_prefix(items):
-        prompts: dict[Tokens, list[Item]] = {}
+        by_suffix: dict[Tokens, list[Item]] = {}
         for item in group:
-            prompts.setdefault(item.suffix, []).append(item)
-        bundles, pieces = list(prompts.values()), -(-len(prompts) // (2 * size))
-        for piece in (bundles[i::pieces] for i in range(pieces)):
-            if shard and count + len(piece) > size:
+            by_suffix.setdefault(item.suffix, []).append(item)
+        cells = list(by_suffix.values())
+        pieces = min(len(cells), math.ceil(sum(map(_sequences, cells)) / (2 * size)))
+        for piece in (cells[index::pieces] for index in range(pieces)):
+            sequences = sum(map(_sequences, piece))
+            if shard and count + sequences > size:
                 yield shard
                 shard, count = [], 0
-            shard += [item for bundle in piece for item in bundle]
-            count += len(piece)
+            shard += [item for cell in piece for item in cell]
+            count += sequences
     if shard:
         yield shard
+
+
+def _sequences(cell: Sequence[Prompt | Read]) -> int:
+    """Count the forward passes that one cell's items take."""
+    return max(1, sum(isinstance(item, Prompt) or bool(item.answer) for item in cell))

@@ -1,13 +1,18 @@
-"""Serves `vllm_engine.py`: a JSON request a line in, a reply a line out. It imports nothing of ctxq's,
-so vLLM may live in an environment of its own."""
+"""Serves `vllm_engine.py`: it reads a JSON request from each line, and writes a line in reply.
+
+It imports nothing of ctxq's, so vLLM may live in an environment of its own.
+"""
 
 import json
+import math
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 
-def answers() -> Iterator[list[list[int]]]:
+def replies() -> Iterator[list[list[int] | None]]:
+    """Yield nothing but an empty list once the engine is up, and then the answers to each request."""
     from vllm import LLM, SamplingParams
 
     # generation_config="vllm" sets aside the model's own defaults, such as a repetition penalty.
@@ -15,19 +20,26 @@ def answers() -> Iterator[list[list[int]]]:
     yield []
     for line in sys.stdin:
         request = json.loads(line)
-        stops = request["stop_ids"]
-        greedy = SamplingParams(temperature=0, max_tokens=request["max_tokens"], stop_token_ids=stops, detokenize=False)
+        if request["seeds"]:  # each prompt has its own random stream, whatever the batch
+            settings = [SamplingParams(**request["settings"], seed=seed) for seed in request["seeds"]]
+        else:
+            settings = SamplingParams(**request["settings"])
         prompts = [{"prompt_token_ids": ids} for ids in request["prompts"]]
-        outputs = (list(result.outputs[0].token_ids) for result in engine.generate(prompts, greedy, use_tqdm=False))
-        yield [ids[:-1] if ids and ids[-1] in stops else ids for ids in outputs]
+        yield [_tokens(result.outputs[0]) for result in engine.generate(prompts, settings, use_tqdm=False)]
+
+
+def _tokens(output: Any) -> list[int] | None:
+    """Return None for an answer whose log-probability was asked for and is not finite."""
+    finite = math.isfinite(getattr(output, "cumulative_logprob", None) or 0)
+    return list(output.token_ids) if finite else None
 
 
 if __name__ == "__main__":
     os.set_inheritable(int(sys.argv[1]), False)
-    with os.fdopen(int(sys.argv[1]), "w") as replies:
+    with os.fdopen(int(sys.argv[1]), "w") as pipe:
         try:
-            for batch in answers():
-                print(json.dumps({"answers": batch}), file=replies, flush=True)
+            for answers in replies():
+                print(json.dumps({"answers": answers}), file=pipe, flush=True)
         except Exception as error:
-            print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=replies, flush=True)
+            print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=pipe, flush=True)
             raise

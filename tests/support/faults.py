@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from ctxq_assets.tasks import model_task
+from ctxq_resources.model import audit
 
 
 def plant_in_capture(monkeypatch, fault):
-    real = model_task.capture
-    monkeypatch.setattr(model_task, "capture", lambda model, reads, _: fault(lambda r: real(model, r), reads))
+    real = audit.capture
+    monkeypatch.setattr(audit, "capture", lambda model, reads, way, _: fault(lambda r: real(model, r, way), reads))
 
 
 def swapped_rows(capture, reads):

@@ -9,9 +9,11 @@ from ctxq_assets.assets.views import skill_tables
 from ctxq_assets.cli import main
 from ctxq_assets.report import page
 from ctxq_assets.tasks import model_task, readout_task
+from ctxq_resources.model import answer_audit, audit, engines
 
 log, fatal = Path(sys.argv.pop(1)), sys.argv.pop(1)
 model_task.SHARD_CELLS = 16
+engines.shard_cells = lambda *_: 16
 page.FIGURES = {"headline": page.FIGURES["headline"]}
 
 
@@ -29,7 +31,8 @@ def logged(module, name):
 
 
 for module, names in {
-    model_task: "generate capture",
+    answer_audit: "generate",
+    audit: "capture",
     readout_task: "_fit_layer _draw_layer",
     skill_tables: "_shown",
     page: "findings",

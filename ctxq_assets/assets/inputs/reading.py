@@ -72,7 +72,7 @@ def _read_all(project: Project) -> dict[Node, Output]:
     from ctxq_assets.inputs.prepare import prepare
 
     model = StudyModel(project)
-    prepared = prepare(project.study, project.path, project.store, model.location, model.identify)
+    prepared = prepare(project.study, project.path, project.store, model.identify)
     if sources_now(project) != sources_when_opened(project):
         raise InputError("one of the study's files changed while it was being read. Run again")
     model.keep(next(grid.model for grid, _, _ in prepared.prompts.values()))

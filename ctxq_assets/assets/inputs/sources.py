@@ -28,6 +28,8 @@ def sources_now(project: Project) -> dict[str, str]:
     for genre in study.genres.values():
         if genre.targets:
             sources[genre.targets.folder] = _imported_arrays(local_path(base, genre.targets.folder), files)
+    if any(genre.completions or genre.targets for genre in study.genres.values()):
+        sources["`generation.samples`"] = digest(study.generation.samples)  # it bounds the imports' `sample`
     # A list, since a filtered genre avoids the queries of those before it.
     genres = [(name, genre.model_dump(exclude={"hide_text"})) for name, genre in study.genres.items()]
     return sources | {

@@ -6,7 +6,7 @@ from ctxq_assets.assets.completions import completions_node, settled_answers
 from ctxq_assets.assets.inputs.stored import grid_of, imports_of, prompts_node
 from ctxq_assets.assets.target_packs import regeneration
 from ctxq_assets.assets.target_packs.importing import import_targets, vouching_reads
-from ctxq_assets.assets.work.model import CaptureAsset, blank_order, complete
+from ctxq_assets.assets.work.model import CaptureAsset, blank_order, complete, generation_of
 from ctxq_assets.assets.work.packing import ROW_GATES, keys_of, pack, pack_files
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.rows import Batches, columns
@@ -18,6 +18,7 @@ from ctxq_assets.study.specs import Spec
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_assets.tasks.row_gates import recorded_gates, spans_gate
+from ctxq_assets.tasks.targets import TargetPack, sample_name
 from ctxq_resources.errors import InputError
 from ctxq_resources.model.reads import Read
 from ctxq_resources.store.revisions import Manifest, Output
@@ -51,7 +52,7 @@ class TargetPacks(CaptureAsset):
 
     def order(self, step: Step) -> ModelOrder:
         work = {
-            "generation": step.round.generation,
+            "generation": generation_of(step.study, step.round),
             "settled": settled_answers(step),
             "targets": True,
             "imported": sorted(imports_of(step).targets.keys() - vouching_reads(step).keys()),
@@ -69,17 +70,21 @@ class TargetPacks(CaptureAsset):
         shards = shelf.by_file()
         imported = import_targets(step, places(shards))
         shards |= imported.shards
-        keys = [
-            [imported.keys.get(prompt.key, captured) for prompt, captured in zip(prompts, line)]
-            for prompts, line in zip(grid.prompts, keys_of(grid.target_reads(answers)))
-        ]
-        targets = pack(TARGET, keys, places(shards))
-        if not targets.valid.any():
+        stored, parts = places(shards), {}
+        for sample in range(order.samples):
+            keys = [
+                [imported.keys.get(prompt.key, captured) for prompt, captured in zip(prompts, line)]
+                for prompts, line in zip(grid.sample(sample), keys_of(grid.target_reads(answers, sample)))
+            ]
+            parts[sample_name(sample)] = pack(TARGET, keys, stored)
+        targets = list(parts.values())
+        cells = int(TargetPack(targets).valid.sum())
+        if not cells:
             raise InputError(_why_no_targets(step, answers))
-        again_gate, again_files = regeneration.check(step, order, answers, targets)
-        gates = [spans_gate(store, [targets]), *recorded_gates([targets], shards), *imported.gates, again_gate]
-        files = pack_files(shelf, {TARGET: targets}, gates) | again_files
-        return Output(files, {"cells": int(targets.valid.sum())}, gates)
+        again_gate, again_files = regeneration.check(step, order, answers, targets[0])
+        gates = [spans_gate(store, targets), *recorded_gates(targets, shards), *imported.gates, again_gate]
+        files = pack_files(shelf, parts, gates) | again_files
+        return Output(files, {"cells": cells}, gates)
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         yield "regeneration", regeneration.rows(step.store, manifest)

@@ -34,7 +34,8 @@ class ImportedTargets:
 def vouching_reads(step: Step) -> dict[str, Read]:
     """Returns the reads of the imported cells that the model captures too, by the key of their prompt."""
     imports, grid = imports_of(step), grid_of(step)
-    reads = {key: grid.target_read(grid.by_key[key], imports.answers.get(key)) for key in imports.targets}
+    prompts = grid.with_samples(step.round.generation.samples)
+    reads = {key: grid.target_read(prompts[key], imports.answers.get(key)) for key in imports.targets}
     answered = {key: read for key, read in reads.items() if read}
     sample = sorted(answered, key=lambda key: digest(step.study.seed, key))[:SAMPLE_CELLS]
     return {key: answered[key] for key in sample}
@@ -47,7 +48,7 @@ def import_targets(step: Step, captured: Mapping[tuple[str, str], Place]) -> Imp
     folder = local_path(step.project.path.parent, source.folder)
     usable_layers = model.layers - 1 if source.layers == "hidden_states" else model.layers
 
-    spans = _answer_spans(grid_of(step), imports)
+    spans = _answer_spans(grid_of(step), step.round.generation.samples, imports)
 
     def mean(prompt: str) -> np.ndarray:
         entry = imports.targets[prompt]
@@ -82,13 +83,13 @@ def import_targets(step: Step, captured: Mapping[tuple[str, str], Place]) -> Imp
     return ImportedTargets({prompt: keys.get(prompt) for prompt in imports.targets}, shelf.by_file(), [gate])
 
 
-def _answer_spans(grid: PromptGrid, imports: Imports) -> dict[str, slice]:
+def _answer_spans(grid: PromptGrid, samples: int, imports: Imports) -> dict[str, slice]:
     """Returns where the answer lies in each array that has one. An array that comes without tokens is all answer."""
-    spans = {}
+    spans, prompts = {}, grid.with_samples(samples)
     for key, entry in imports.targets.items():
         answer: Division | None = Division(0, entry["tokens"])
         if key in imports.answers:
-            answer = grid.divide(grid.by_key[key], imports.answers[key])
+            answer = grid.divide(prompts[key], imports.answers[key])
         if answer and answer.start < answer.stop:
             spans[key] = slice(answer.start, answer.stop)
     return spans

@@ -53,21 +53,31 @@ def out_of_date_sentence(results: LastResults) -> str:
     return f"These results are out of date, since {results.snapshot.out_of_date}. `ctxq run` brings them up to date."
 
 
+def _shareable(name: str) -> str:
+    """A report gets shared, and a path on this machine should not be."""
+    return Path(name).name if Path(name).is_absolute() else name
+
+
 def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
     study, readout = results.study, results.study.readout
     if results.snapshot.out_of_date:
         yield "out of date", out_of_date_sentence(results)
-    folder = Path(study.model.name)  # a report gets shared, and a path on this machine should not be
-    yield "model", folder.name if folder.is_absolute() else study.model.name
+    yield "model", _shareable(study.model.name)
     if prompts := next((node for node in map(prompts_node, study.genres) if node in results.current), None):
         model = grid_of(Step(results, prompts)).model
         layers, headline = study.layers(model.layers)
         yield "model revision", model.commit or f"files hashed as {digest(model.hashes)}"
+        if adapter := model.adapter:
+            yield "adapter", _shareable(adapter.name)
+            yield "adapter revision", adapter.commit or f"files hashed as {digest(adapter.hashes)}"
+            yield "base model", _shareable(model.name)
         yield "dtype", model.dtype
         yield "generation engine", model.engine
         yield "template date", model.date
         yield "layers", ", ".join(map(str, layers))
         yield "headline layer", headline
+    if study.generation.sampled:
+        yield from study.generation.model_dump(exclude={"max_tokens"}).items()
     yield "rank", readout.rank
     yield "permutations", readout.permutations
     yield "permute", readout.permute

@@ -36,13 +36,16 @@ class Cost:
 def model_cost(backlog: Backlog) -> Cost:
     """Prices a backlog as if every answer ran to its cap."""
     model, reads = backlog.model, backlog.uncaptured()
-    prompts = [(prompt, work.max_tokens) for work in backlog.unanswered() for prompt in work.prompts]
+    prompts = [(prompt, work.decoding.max_tokens) for work in backlog.unanswered() for prompt in work.prompts]
     generated = sum(cap for _, cap in prompts)
-    tails = {(prompt.prefix, prompt.suffix): len(prompt.suffix) + cap for prompt, cap in prompts}
+    tails = [(prompt.prefix, len(prompt.suffix) + cap) for prompt, cap in prompts]
+    awaited = {(prompt.prefix, prompt.suffix) for prompt, _ in prompts}
     for sharing_a_prefix in by_prefix(reads):
-        for one in passes_for(read for read in sharing_a_prefix if not read.in_prefix):
-            tails.setdefault((sharing_a_prefix[0].prefix, one.reads[0].suffix), len(one.tail))
-    captured = sum(tails.values()) + sum(len(prefix) for prefix in {prefix for prefix, _ in tails})
+        prefix = sharing_a_prefix[0].prefix
+        passes = passes_for(read for read in sharing_a_prefix if not read.in_prefix)
+        # A prompt's own reads will ride along with its answer's pass.
+        tails += [(prefix, len(one.tail)) for one in passes if (prefix, one.tail) not in awaited]
+    captured = sum(length for _, length in tails) + sum(len(prefix) for prefix in {prefix for prefix, _ in tails})
     teraflop_a_token = 2e-12 * model.parameters
     seconds = teraflop_a_token * (captured / PREFILL_TFLOPS + generated / DECODE_TFLOPS[model.engine])
     return Cost(

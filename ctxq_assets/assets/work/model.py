@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 
 from ctxq_assets.assets.inputs.limits import check_limits
 from ctxq_assets.assets.inputs.model_files import model_location
@@ -12,9 +11,11 @@ from ctxq_assets.lineage.asset import Asset
 from ctxq_assets.lineage.build import share_job
 from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.rounds import Round
+from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.backlog import Backlog
 from ctxq_assets.tasks.entry_points import ModelTask
-from ctxq_assets.tasks.model_order import ModelOrder, ModelVersions
+from ctxq_assets.tasks.model_order import GenerationSpec, ModelOrder, ModelVersions
 from ctxq_resources.compute.protocol import Compute, Local
 from ctxq_resources.errors import CtxqError
 from ctxq_resources.model.reads import Read
@@ -48,6 +49,10 @@ def blank_order(step: Step) -> ModelOrder:
     """Returns an order for this partition that asks for nothing yet."""
     versions = ModelVersions(generation=step.project.assets["completions"].version, capture=CaptureAsset.version)
     return ModelOrder(owner=str(step.node), versions=versions, grid=prompts_of(step).files["grid"])
+
+
+def generation_of(study: Study, round_: Round) -> GenerationSpec:
+    return GenerationSpec.of(round_.generation, study.seed)
 
 
 def order_of(step: Step) -> ModelOrder:
@@ -92,9 +97,9 @@ def _run_task(step: Step, orders: list[ModelOrder], compute: Compute) -> None:
     cost = model_cost(Backlog(step.store, orders))
     check_disk(project, cost)
     location = model_location(project, grid.model)
-    shipped = compute.rented and bool(grid.model.hashes)
+    shipped = compute.rented
     if shipped:
-        ship_model(step.store, grid.model, Path(location))
+        ship_model(step.store, grid.model, location)
     task = ModelTask(
         orders=orders,
         location=None if shipped else location,
