@@ -7,8 +7,9 @@ import pytest
 from ctxq_assets.assets import contrasts, feature_packs
 from ctxq_assets.inputs.template import ChatTemplate
 from ctxq_assets.readout.ridge import Ridge
-from ctxq_resources.gates import GateFailed
-from ctxq_resources.model import engines
+from ctxq_assets.tasks.row_gates import allowing_for_rounding
+from ctxq_resources.gates import GateFailed, cosine_gate
+from ctxq_resources.model import engines, generate
 from ctxq_resources.model.answer_audit import Generated
 from ctxq_resources.model.identity import Location
 from ctxq_resources.model.loaded import load
@@ -46,8 +47,22 @@ def test_a_faulty_capture_is_caught(lab, monkeypatch, fault, gate, owner, dtype)
 
 def test_honest_bfloat16_passes(lab):
     lab.edit(model={"dtype": "bfloat16"}).build("feature_packs_mix")
+    assert set(lab.results.table("gates", gate="capture_identity").status) == {"passed"}
     assert "failed" not in set(lab.results.table("gates").status)
     assert 0.99 < lab.results.table("gate_scores", gate="capture_identity").cosine.min() < 1 - 1e-7
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cosine", "status"),
+    [
+        ("bfloat16", 0.997, "passed"),
+        ("float32", 0.997, "warned"),
+        ("bfloat16", 0.993, "warned"),
+        ("float16", 0.9, "failed"),
+    ],
+)
+def test_rounding_in_16_bits_gives_no_warning(dtype, cosine, status):
+    assert allowing_for_rounding(cosine_gate("capture_identity", [1, cosine]), dtype).status == status
 
 
 def test_two_rows_swapped_in_a_pack_fail_the_spans_gate_and_spare_the_targets(lab, monkeypatch, calls):
@@ -115,6 +130,14 @@ def test_a_parent_whose_gaps_do_not_come_back_fails_the_reproduce_gate(finished,
     real = contrasts.put_table
     monkeypatch.setattr(contrasts, "put_table", lambda store, rows: real(store, [nudged(row) for row in rows]))
     assert failed_gates(finished.edit(readout={"bootstrap": 50})) == {"reproduce"}
+
+
+def test_wrong_tokens_fail_the_decoding_gate_and_publish_no_completions(lab, monkeypatch):
+    real = generate.choose
+    monkeypatch.setattr(generate, "choose", lambda logits, *more: real(logits.roll(1, 1), *more))
+    assert failed_gates(lab) == {"decoding"}
+    assert lab.state("completions/parent/chat").status == "failed"
+    assert not lab.project.store.records("shards/answers")
 
 
 def test_a_different_regeneration_only_warns(lab, monkeypatch):

@@ -11,7 +11,7 @@ from ctxq_assets.study.schema import Part, Study
 from ctxq_assets.study.specs import PartRead, Spec
 from ctxq_assets.tasks.backlog import Backlog
 from ctxq_assets.tasks.model_order import ModelOrder
-from ctxq_assets.tasks.row_gates import recorded_gates, round_gate, spans_gate
+from ctxq_assets.tasks.row_gates import allowing_for_rounding, recorded_gates, round_gate, spans_gate
 from ctxq_resources.store.packs import load_pack
 from ctxq_resources.store.revisions import Output
 from ctxq_resources.store.shards import places
@@ -62,6 +62,7 @@ class FeaturePacks(CaptureAsset):
         if step.node.round != ROOT:
             parent = load_pack(store, step.load(_root_pack(step.node.genre)).files["index"])
             gates.append(round_gate(store, parts.values(), shards, parent.values()))
+        gates = [allowing_for_rounding(gate, grid.model.dtype) for gate in gates]
         return Output(pack_files(shelf, parts, gates), {"parts": ", ".join(parts)}, gates)
 
     def _own_parts(self, round_: Round) -> list[PartRead]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from ctxq_resources.model.scores import RowScore
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.packs import PackedPart
 from ctxq_resources.store.shards import Place, key_number
+
+ROUNDING_COSINE = 0.995  # in 16 bits, two sound forward passes of a large model can be this far apart
 
 
 def identity_gates(scores: Iterable[RowScore], groups: Collection[str]) -> list[Gate]:
@@ -33,6 +36,13 @@ def recorded_gates(parts: Collection[PackedPart], shards: Mapping[str, dict[str,
     used = sorted({(file, part.group) for part in parts for file in part.files})
     scores = [RowScore(**s) for file, group in used for s in shards[file].get("scores", []) if s["group"] == group]
     return identity_gates(scores, {part.group for part in parts})
+
+
+def allowing_for_rounding(gate: Gate, dtype: str) -> Gate:
+    """Passes a gate on rows that warned of no more than the rounding of this precision."""
+    if dtype != "float32" and gate.status == "warned" and min(gate.scores) >= ROUNDING_COSINE:
+        return replace(gate, status="passed")
+    return gate
 
 
 def _part(group: str) -> str:

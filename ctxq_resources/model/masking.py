@@ -33,6 +33,7 @@ class MaskProbe:
         if not self.effect > 1e-3:
             faults.append(f"the mask changes the read by only {self.effect:.1e}")
         figures = f"a swapped context moves the masked read by {self.leak:.1e}; the mask moves it by {self.effect:.2f}"
+        figures += f"; it is {self.drift:.1e} from the query run alone, which stands for it under {self.tolerance:g}"
         return require("mask", faults, figures)
 
 

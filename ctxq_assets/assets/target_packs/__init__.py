@@ -17,7 +17,7 @@ from ctxq_assets.study.schema import Study
 from ctxq_assets.study.specs import Spec
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.model_order import ModelOrder
-from ctxq_assets.tasks.row_gates import recorded_gates, spans_gate
+from ctxq_assets.tasks.row_gates import allowing_for_rounding, recorded_gates, spans_gate
 from ctxq_assets.tasks.targets import TargetPack, sample_name
 from ctxq_resources.errors import InputError
 from ctxq_resources.model.reads import Read
@@ -82,7 +82,8 @@ class TargetPacks(CaptureAsset):
         if not cells:
             raise InputError(_why_no_targets(step, answers))
         again_gate, again_files = regeneration.check(step, order, answers, targets[0])
-        gates = [spans_gate(store, targets), *recorded_gates(targets, shards), *imported.gates, again_gate]
+        identity = [allowing_for_rounding(gate, grid.model.dtype) for gate in recorded_gates(targets, shards)]
+        gates = [spans_gate(store, targets), *identity, *imported.gates, again_gate]
         files = pack_files(shelf, parts, gates) | again_files
         return Output(files, {"cells": cells}, gates)
 
