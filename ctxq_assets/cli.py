@@ -77,6 +77,23 @@ def status(study: Study = "demo", home: Home = None, traceback: Traceback = Fals
 
 
 @app.command()
+def predict(
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    study: Study = "demo",
+    contexts: Annotated[Path | None, typer.Option(help="A file of contexts. By default, the study's own.")] = None,
+    queries: Annotated[Path | None, typer.Option(help="A file of queries. By default, the study's own.")] = None,
+    arm: Annotated[str, typer.Option(help="`stitched` is fast; `full` reads each whole prompt.")] = "stitched",
+    genre: Annotated[str | None, typer.Option(help="Whose map predicts. By default, the first genre's.")] = None,
+    home: Home = None,
+    traceback: Traceback = False,
+) -> None:
+    """Predict what new prompts will do, without generating their answers."""
+    from ctxq_assets.commands.predict import predict
+
+    predict(_open(study, home), contexts, queries, out, arm, genre)
+
+
+@app.command()
 def ui(
     study: Study = "demo",
     home: Home = None,

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +16,17 @@ from ctxq_assets.assets.feature_packs import features_node
 from ctxq_assets.assets.fits import RidgeFits, fit_order
 from ctxq_assets.assets.inputs.stored import grid_of
 from ctxq_assets.assets.target_packs import targets_node
+from ctxq_assets.assets.traits.measuring import derived_direction
 from ctxq_assets.assets.views import TABLES
 from ctxq_assets.assets.views.provenance import out_of_date_sentence
 from ctxq_assets.assets.views.skill_tables import schema, write_tables
 from ctxq_assets.catalogue import CATALOGUE
+from ctxq_assets.inputs.directions import Direction
 from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import last_results
 from ctxq_assets.lineage.states import LastResults
 from ctxq_assets.lineage.step import Step
+from ctxq_assets.origins import Activations, Origin
 from ctxq_assets.report.reading import Tables
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.targets import TargetPack
@@ -30,6 +34,7 @@ from ctxq_resources.errors import InputError, StoreError
 from ctxq_resources.store.packs import load_pack
 
 if TYPE_CHECKING:
+    from ctxq_assets.prediction.prompts import Given
     from ctxq_assets.readout import FittedMap
 
 
@@ -92,14 +97,15 @@ class Results:
         _one_of("part", part, [*packs, TARGET])
         if part != TARGET:
             _one_of("layer", layer, range(grid.model.layers))
-            return load_pack(step.store, step.load(packs[part]).files["index"])[part].layer(step.store, layer)
+            values = load_pack(step.store, step.load(packs[part]).files["index"])[part].layer(step.store, layer)
+            return Activations.of(values, _origin(step, part, layer))
         _one_of("layer", layer, range(grid.model.layers - 1 if step.study.lacks_last_layer else grid.model.layers))
         index = step.load(targets_node(step.round, genre)).files["index"]
-        return TargetPack.load(step.store, index).layer(step.store, layer)
+        return Activations.of(TargetPack.load(step.store, index).layer(step.store, layer), _origin(step, part, layer))
 
-    def fitted_map(self, partition: str, arm: str, layer: int | None = None) -> "FittedMap":
-        """Fits an arm on all the cells that train it, by default at the headline layer."""
-        from ctxq_assets.tasks.joint import Joint
+    def fitted_map(self, partition: str, arm: str, layer: int | None = None, direct: bool = False) -> "FittedMap":
+        """Fits an arm on all the cells that train it, by default at the headline layer and with no direct path."""
+        from ctxq_assets.tasks.one_layer import OneLayer
 
         step = self._step(partition)
         step.load(step.node)
@@ -107,7 +113,22 @@ class Results:
         layer = order.headline if layer is None else layer
         _one_of("arm", arm, order.arms)
         _one_of("layer", layer, order.layers)
-        return Joint(step.store, [order]).fitted_map(arm, layer)
+        fitted = OneLayer(step.store, order, layer).fitted_map(arm, direct)
+        return replace(fitted, origins={part: _origin(step, part, layer) for part in fitted.bases})
+
+    def direction(self, partition: str, trait: str) -> Direction:
+        """Returns the direction that a trait derives from contrasting contexts, at every layer."""
+        step = self._step(partition)
+        _one_of("derived trait", trait, [name for name, block in step.study.traits.items() if block.contexts])
+        return derived_direction(step, trait)
+
+    def predict(
+        self, contexts: "Given" = None, queries: "Given" = None, arm: str = "stitched", genre: str | None = None
+    ) -> pd.DataFrame:
+        """Does as `ctxq predict` does. Each of `contexts` and `queries` is a file, or a list of texts or of rows."""
+        from ctxq_assets.prediction.table import predict
+
+        return predict(self._last_results(), contexts, queries, arm, genre)
 
     def _last_results(self) -> LastResults:
         results = last_results(Project.last_run(CATALOGUE, self.home))
@@ -144,6 +165,12 @@ class Results:
             write_tables(results, Path(folder.name, home.database.name))
             self._scratch = stamp, folder
         return Path(self._scratch[1].name, home.database.name)
+
+
+def _origin(step: Step, part: str, layer: int) -> Origin:
+    model, summary = grid_of(step).model, step.round.summary
+    words = "answer mean" if part == TARGET else f"pool={summary.pool} span={summary.span} skip={summary.skip}"
+    return Origin(model.name, model.numerics, layer, part, words)
 
 
 def _holds_replaced_results(results: LastResults) -> bool:

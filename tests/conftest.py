@@ -50,7 +50,7 @@ def reference(tmp_path_factory, tiny_model):
     from tests.support.lab import Lab
 
     lab = Lab(tmp_path_factory.mktemp("reference"), tiny_model)
-    lab.build()
+    lab.build(until=None)
     lab.results.table("skill")
     return lab
 

@@ -1,6 +1,5 @@
 """Each asset check shows its own gate's result, and no route passes a failed gate."""
 
-import sys
 import time
 
 import dagster as dg
@@ -16,8 +15,8 @@ from ctxq_resources.errors import CtxqError, StoreError
 from ctxq_resources.gates import GateFailed
 from tests.support.faults import layer_off_by_one, plant_in_capture, swapped_rows, wrong_context
 from tests.support.lab import TOPICS, assert_same_tables
+from tests.support.model_layer import use_fake_vllm
 from tests.support.ui import check_statuses, materialize
-from tests.test_cli import FAKE_VLLM
 
 
 def having(statuses, *wanted):
@@ -50,9 +49,7 @@ def test_a_gate_that_fails_in_another_assets_step_fails_its_own_check_alone(lab,
 
 
 def test_a_capture_gate_under_vllm_fails_its_own_check_and_spares_the_answers(lab, monkeypatch, tmp_path, one_figure):
-    (tmp_path / "vllm.py").write_text(FAKE_VLLM)
-    for name, value in {"PYTHONPATH": tmp_path, "CTXQ_VLLM_PYTHON": sys.executable, "STARTS": tmp_path / "n"}.items():
-        monkeypatch.setenv(name, str(value))
+    use_fake_vllm(monkeypatch, tmp_path)
     plant_in_capture(monkeypatch, swapped_rows)
     with pytest.raises(GateFailed):
         run(lab.edit(model={"engine": "vllm"}).project, [], [], None, False)

@@ -13,6 +13,7 @@ from ctxq_assets.assets import ASSETS
 from ctxq_assets.commands.run import run
 from ctxq_assets.commands.status import status
 from ctxq_assets.commands.upkeep import gc, verify
+from ctxq_assets.lineage.plan import Plan
 from ctxq_resources.model import engines, resolving
 from ctxq_resources.model.identity import Doubts
 from tests.support.lab import Lab
@@ -69,8 +70,9 @@ def test_the_next_run_needs_no_forward_pass_and_its_pin_holds(old, calls, monkey
     gc(old.project, yes=True, completions=True)
     verify(old.project)
     assert old.project.store.format == 2 and old.build() == []
+    frozen = set(Plan(old.project).setups["mixed"].frozen.values())
     pinned = [set(t.query("pinned").input_revision) for t in (old.results.table("lineage"), old.tables["lineage"])]
-    assert pinned[0] == pinned[1] and pinned[0]
+    assert pinned[1] and pinned[1] <= pinned[0] <= frozen
     assert_as_it_was(old, "completions", "round = 'parent'")
     now, before = (
         table.query("round == 'mixed'").sort_values(["genre", "name"]).value.tolist()

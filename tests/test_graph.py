@@ -20,7 +20,11 @@ from tests.support.ports import wait_for
 from tests.support.ui import materialize, page, serving, tick, unsynced
 
 ROOT = Path(__file__).parents[1]
-READOUT = {f"{asset}/{name}/chat" for asset in ("fits", "nulls", "contrasts") for name in ("parent", "pooled", "mixed")}
+READOUT = {
+    f"{asset}/{name}/chat"
+    for asset in ("fits", "nulls", "contrasts", "maps", "traits")
+    for name in ("parent", "pooled", "mixed")
+}
 
 
 def why(instance, asset, partition):
@@ -75,7 +79,7 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     tick(instance, finished)
     assert unsynced(instance, finished) == READOUT | {"study"}
     assert why(instance, "fits", "parent/chat") == "stale: `rank` changed"
-    assert "`rank` changed" in why(instance, "contrasts", "mixed/chat") and "9 partitions" in why(
+    assert "`rank` changed" in why(instance, "contrasts", "mixed/chat") and "15 partitions" in why(
         instance, "study_file", "study"
     )
     assert not tick(instance, finished).asset_events

@@ -174,7 +174,7 @@ def test_changed_weights_make_everything_stale(lab, tmp_path):
 
 def test_gc_shows_then_drops_only_what_nothing_needs(finished, calls, capsys):
     old = finished.state("fits/parent/chat").manifest.revision
-    finished.edit(generation={"max_tokens": 3}).build()
+    finished.edit(generation={"max_tokens": 3}).build(until=None)
     files = set(finished.home.rglob("*.*"))
     gc(finished.project, yes=False, completions=False)
     assert old in capsys.readouterr().out and set(finished.home.rglob("*.*")) == files

@@ -1,7 +1,7 @@
 """Paired differences of skill: their verdicts, and what it would take to settle those that are inconclusive."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -85,27 +85,36 @@ class Contrast:
 def possible_contrasts(
     round_: str, rounds: Mapping[str, Fitted], declared: Mapping[str, list[Term]]
 ) -> tuple[list[Contrast], list[str]]:
-    """Returns the contrasts whose arms were all fitted, and a note for each of the others.
+    """Returns the contrasts whose arms were all fitted, and a note for each of the others."""
+    for name, terms in declared.items():
+        for term in terms:
+            if rounds[term.round].footing != rounds[round_].footing:
+                raise CtxqError(f"`{name}` is refused: `{term.round}` has other targets, folds, rank or layers")
+    possible, notes = with_stand_ins(declared, {name: fits.arms for name, fits in rounds.items()})
+    return [Contrast(name, terms, round_, rounds) for name, terms in possible.items()], notes
+
+
+def with_stand_ins(
+    declared: Mapping[str, list[Term]], arms: Mapping[str, Collection[str]]
+) -> tuple[dict[str, list[Term]], list[str]]:
+    """Keeps the contrasts whose arms are among `arms`, which are by round, and gives a note for each of the others.
 
     Where a template has no presentation (i), the same contrast with (ii) is given under a name of its own.
     """
 
     def absent(terms: list[Term]) -> list[str]:
-        return [term.arm for term in terms if term.arm not in rounds[term.round].arms]
+        return [term.arm for term in terms if term.arm not in arms[term.round]]
 
-    contrasts, notes = [], []
+    possible, notes = {}, []
     for name, terms in declared.items():
-        for term in terms:
-            if rounds[term.round].footing != rounds[round_].footing:
-                raise CtxqError(f"`{name}` is refused: `{term.round}` has other targets, folds, rank or layers")
         if not absent(terms):
-            contrasts.append(Contrast(name, terms, round_, rounds))
+            possible[name] = terms
             continue
         notes.append(f"The contrast `{name}` is left out with its arm `{absent(terms)[0]}`.")
         twin = [replace(term, arm=STAND_INS.get(term.arm, term.arm)) for term in terms]
         if not absent(twin):
-            contrasts.append(Contrast(f"{name}_ii", twin, round_, rounds))
-    return contrasts, notes
+            possible[f"{name}_ii"] = twin
+    return possible, notes
 
 
 def contrast_tables(contrasts: Sequence[Contrast], half_width: float) -> dict[str, Rows]:

@@ -6,10 +6,12 @@ from ctxq_assets.assets import (
     contrasts,
     feature_packs,
     fits,
+    maps,
     nulls,
     prompts,
     queries,
     target_packs,
+    traits,
 )
 from ctxq_assets.lineage.asset import Asset
 
@@ -26,4 +28,6 @@ ASSETS: list[Asset] = [
     fits.RidgeFits(),
     nulls.Nulls(),
     contrasts.Contrasts(),
+    maps.Maps(),
+    traits.Traits(),
 ]

@@ -143,6 +143,11 @@ def completions_in(step: Step, answers: AnswersByPrompt) -> dict[str, Completion
     return completions
 
 
+def answer_rows(step: Step, manifest: Manifest) -> list[dict[str, Any]]:
+    """Returns the rows of `completions`, by context, then query, then sample."""
+    return _completion_rows(step, manifest, completions_in(step, step.store.get_json(manifest.files["answers"])))
+
+
 def _completion_rows(step: Step, manifest: Manifest, completions: dict[str, Completion]) -> list[dict[str, Any]]:
     grid, imports, queries = grid_of(step), imports_of(step), queries_of(step)
     texts = step.store.get_json(manifest.files["texts"])

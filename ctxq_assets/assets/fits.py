@@ -39,13 +39,10 @@ class RidgeFits(ReadoutAsset):
     }
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
-        genres = fitted_genres(study, node.genre)
-        targets = [targets_node(round_, genre) for genre in genres]
-        features = [features_node(round_, part, genre) for part in round_.parts for genre in genres]
-        return [BATTERY, *map(prompts_node, genres), *targets, *dict.fromkeys(features)]
+        return fit_inputs(study, round_, node.genre)
 
     def settings(self, node: Node, study: Study, round_: Round) -> FitSpec:
-        return _spec(study, round_, node.genre)
+        return fit_spec(study, round_, node.genre)
 
     def order(self, step: Step) -> ReadoutOrder:
         return fit_order(step)
@@ -105,9 +102,17 @@ def fitted_genres(study: Study, genre: str) -> list[str]:
     return [trained_on, genre] if trained_on else [genre]
 
 
-def fit_order(step: Step) -> ReadoutOrder:
-    """Returns the order for the fits of the step's round and genre."""
-    study, round_, grid = step.study, step.round, grid_of(step)
+def fit_inputs(study: Study, round_: Round, genre: str) -> list[Node]:
+    """Lists the partitions that a round's read-outs of a genre are fitted from."""
+    genres = fitted_genres(study, genre)
+    targets = [targets_node(round_, name) for name in genres]
+    features = [features_node(round_, part, name) for part in round_.parts for name in genres]
+    return [BATTERY, *map(prompts_node, genres), *targets, *dict.fromkeys(features)]
+
+
+def fit_order(step: Step, ancestor: Round | None = None) -> ReadoutOrder:
+    """Returns the order for the fits of the step's genre, in its own round or in an ancestor of it."""
+    study, round_, grid = step.study, ancestor or step.round, grid_of(step)
     genres = fitted_genres(study, step.node.genre)
     trained = grid_of(step, genres[0])
     if trained.contexts != grid.contexts:
@@ -131,7 +136,7 @@ def fit_order(step: Step) -> ReadoutOrder:
     layers, headline = study.layers(grid.model.layers)
     return ReadoutOrder(
         version=step.project.assets[RidgeFits.name].version,
-        fit=_spec(study, round_, step.node.genre),
+        fit=fit_spec(study, round_, step.node.genre),
         surface=surface,
         parts=parts,
         layers=layers,
@@ -139,7 +144,7 @@ def fit_order(step: Step) -> ReadoutOrder:
     )
 
 
-def _spec(study: Study, round_: Round, genre: str) -> FitSpec:
+def fit_spec(study: Study, round_: Round, genre: str) -> FitSpec:
     return FitSpec(
         arms=list(round_.arms.items()),
         selection=round_.selection,

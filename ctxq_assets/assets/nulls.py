@@ -34,8 +34,7 @@ class Nulls(ReadoutAsset):
         return [fits_node(node.round, node.genre)]
 
     def settings(self, node: Node, study: Study, round_: Round) -> NullSpec:
-        seed = study.seed if study.readout.null_seed is None else study.readout.null_seed
-        return NullSpec(permutations=study.readout.permutations, null_seed=seed, permute=study.readout.permute)
+        return null_spec(study)
 
     def order(self, step: Step) -> ReadoutOrder:
         nulls = NullOrder(version=self.version, spec=self.settings(step.node, step.study, step.round))
@@ -65,6 +64,11 @@ def _draw_rows(fits: Fits, skills: np.ndarray) -> dict[str, Any]:
         "draw": draw,
         "skill": skills.ravel(),
     }
+
+
+def null_spec(study: Study) -> NullSpec:
+    seed = study.seed if study.readout.null_seed is None else study.readout.null_seed
+    return NullSpec(permutations=study.readout.permutations, null_seed=seed, permute=study.readout.permute)
 
 
 def nulls_node(round_: str, genre: str) -> Node:

@@ -44,6 +44,10 @@ class Asset(ABC):
         """Returns a fingerprint of each thing outside the store that this partition reads."""
         return {}
 
+    def check(self, step: "Step") -> None:
+        """Refuses bad input of its own once the prompts are built, which is before any costly work."""
+        return None
+
     @abstractmethod
     def build(self, step: "Step", run: "Run") -> Output:
         """Makes the partition's files and judges its gates. The caller publishes them if no gate failed."""

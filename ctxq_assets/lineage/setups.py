@@ -24,7 +24,7 @@ class Setup:
 
     def study_to_pin(self) -> Study:
         """Returns the settings that a pin of this round freezes."""
-        kept = self.study.model_dump(exclude_unset=True, exclude=UNPINNED_SETTINGS)
+        kept = self.study.model_dump(exclude_unset=True, exclude={*UNPINNED_SETTINGS, "traits"})
         ancestors = [ancestor.name for ancestor in self.round.ancestry[:-1]]
         kept["rounds"] = {name: spec for name, spec in kept.get("rounds", {}).items() if name in ancestors}
         return Study(**kept | self.study.model_dump(include=SPELT_OUT_SETTINGS))
@@ -42,7 +42,9 @@ def _setup(live: Study, round_: Round, pins: Mapping[str, Pin]) -> Setup:
         return Setup(live, round_)
     pin = pins[holder]
     free_rounds = {name: live.rounds[name] for name in names[names.index(holder) :] if name in live.rounds}
-    study = hiding_as(pin.study, live).model_copy(update={"rounds": pin.study.rounds | free_rounds})
+    # A trait is a new question about the frozen packs, so a pinned round answers it too.
+    changes = {"rounds": pin.study.rounds | free_rounds, "traits": live.traits}
+    study = hiding_as(pin.study, live).model_copy(update=changes)
     try:
         rounds = resolve_rounds(study)
     except InputError as error:

@@ -28,8 +28,13 @@ def checked_grid(
 ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
     """Returns the targets, the parts in use, and which cells are valid."""
     grid = as_array(targets)
+    if grid.ndim == 2:
+        grid = grid[..., None]
     if grid.ndim != 3:
-        raise InputError(f"`targets` has shape {grid.shape}; it must be (contexts, queries, hidden), of one layer")
+        raise InputError(
+            f"`targets` has shape {grid.shape}; it must be (contexts, queries, hidden), of one layer, or "
+            "(contexts, queries)"
+        )
     (contexts, queries), problems, arrays = grid.shape[:2], [], {}
     valid = np.isfinite(grid.sum(2))
     if not np.isnan(grid[~valid]).all():

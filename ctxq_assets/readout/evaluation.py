@@ -69,7 +69,7 @@ def evaluate(
     """Returns the held-out skill of ridge read-outs, with permutation nulls. Arrays may be NumPy's or torch's.
 
     Args:
-        targets: (contexts, queries, hidden). A cell of NaNs is missing.
+        targets: (contexts, queries, hidden), or (contexts, queries) for one number a cell. A cell of NaNs is missing.
         features: by part: (contexts, 1, h), (1, queries, h) or (contexts, queries, h).
         arms: by name, the parts to concatenate, or a `Blend` of two such lists.
         families: a label for each context.

@@ -42,8 +42,8 @@ def _clamped(rank: int, rows: int, width: int) -> int:
 class AxisRows:
     """A part with one row a context or one a query, weighted by its valid training cells."""
 
-    def __init__(self, values: np.ndarray, layout: Layout, rank: int) -> None:
-        self.layout, self.rank, self.shape = layout, rank, values.shape[:2]
+    def __init__(self, values: np.ndarray, layout: Layout, rank: int, standardise: bool = True) -> None:
+        self.layout, self.rank, self.shape, self.standardise = layout, rank, values.shape[:2], standardise
         self.rows = torch.tensor(values).flatten(0, 1).nan_to_num().to(default_device(), torch.float64)
         self.known: dict[bytes, Tensor] = {}
 
@@ -55,7 +55,7 @@ class AxisRows:
         weights = torch.from_numpy(self._weights(train)).to(self.rows)
         mean = weights @ self.rows
         centred = ((self.rows - mean) * weights.sqrt()[:, None])[weights > 0]
-        scale = _scale(mean, centred.square().sum(0), True)
+        scale = _scale(mean, centred.square().sum(0), self.standardise)
         rank = _clamped(self.rank, *centred.shape)
         return Basis(mean, scale, principal_axes([centred], scale, rank, lambda: centred))
 

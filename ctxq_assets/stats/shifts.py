@@ -3,18 +3,20 @@
 import numpy as np
 
 
+def shift_unit(targets: np.ndarray, default: int) -> float:
+    """Returns the RMS distance between two queries' targets under the default context, or NaN if it is zero."""
+    present = targets[default][~np.isnan(targets[default, :, 0])].astype(float)
+    squared = 2 * present.var(0, ddof=1).sum() if len(present) > 1 else 0
+    return float(np.sqrt(squared)) or np.nan
+
+
 def cell_shifts(targets: np.ndarray, default: int) -> np.ndarray:
     """Returns each cell's distance from the default context's target for the same query: (contexts, queries).
 
-    The unit is the RMS distance between two queries' targets under the default context. A shift is NaN where
-    either target is missing, and everywhere if that unit is zero.
+    It is measured in `shift_unit`, and is NaN where either target is missing.
     """
     reference = targets[default].astype(float)
-    present = reference[~np.isnan(reference[:, 0])]
-    unit_squared = 2 * present.var(0, ddof=1).sum() if len(present) > 1 else 0
-    if not unit_squared:
-        return np.full(targets.shape[:2], np.nan)
-    return np.sqrt(np.stack([np.square(row - reference).sum(1) for row in targets]) / unit_squared)
+    return np.stack([np.linalg.norm(row - reference, axis=1) for row in targets]) / shift_unit(targets, default)
 
 
 def context_shifts(shifts: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from ctxq_assets.study.block import ArmName, Block, Name, Seed, as_list
 from ctxq_assets.study.model import Generation, Model
 from ctxq_assets.study.readout import Readout, Selection
 from ctxq_assets.study.sources import Genre, Source
+from ctxq_assets.study.traits import Trait, TraitName
 from ctxq_resources.compute.settings import GceSettings
 
 Part = Literal["ctx", "qry_i", "qry_ii", "qry_iii", "full", "qry_mix"]
@@ -57,6 +58,7 @@ class Study(Block):
     generation: Generation = Generation()
     readout: Readout = Readout()
     rounds: dict[Name, RoundSpec] = {}
+    traits: dict[TraitName, Trait] = {}
     seed: Seed = 42
     default_context: str | None = None
     regeneration: int = Field(25, ge=0)

@@ -59,6 +59,11 @@ class FitSpec(Spec):
         """Returns the settings that decide one layer's fits, which is all but the choice of layers."""
         return self.model_dump(exclude={"layers", "headline_layer", "lacks_last_layer"})
 
+    @property
+    def at_the_headline(self) -> "FitSpec":
+        """Returns the same without the other layers, which decide nothing there."""
+        return self.model_copy(update={"layers": None})
+
 
 class NullSpec(Spec):
     """All that decides a round's nulls, beside its fits."""

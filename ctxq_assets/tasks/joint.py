@@ -6,8 +6,7 @@ import numpy as np
 
 from ctxq_assets.readout.arms import Arm, Blend
 from ctxq_assets.readout.arrays import side_by_side
-from ctxq_assets.readout.maps import FittedMap, fit_map
-from ctxq_assets.readout.splits import Cells, Layout
+from ctxq_assets.readout.splits import Layout
 from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.readout_order import ReadoutOrder
@@ -18,7 +17,7 @@ from ctxq_resources.store.hashing import digest
 from ctxq_resources.store.packs import PackedPart, load_pack
 
 
-def _arm(parts: Sequence[str], blend: bool) -> Arm:
+def as_arm(parts: Sequence[str], blend: bool) -> Arm:
     return Blend((parts[0],), (parts[1],)) if blend else tuple(parts)
 
 
@@ -41,7 +40,7 @@ class Joint:
                 self.packs.setdefault(name, packs)
             names = []
             for spec in order.arms.values():
-                arm = _arm([self.name(order, part) for part in spec.parts], spec.blend)
+                arm = as_arm([self.name(order, part) for part in spec.parts], spec.blend)
                 self.arms[repr(arm)] = arm
                 names.append(repr(arm))
             self.rows.append([list(self.arms).index(name) for name in names])
@@ -71,11 +70,3 @@ class Joint:
     def values(self, name: str, layer: int) -> np.ndarray:
         first, *second = (pack.layer(self.store, layer) for pack in self.packs[name])
         return side_by_side(first, second[0], self.queries) if second else first
-
-    def fitted_map(self, name: str, layer: int) -> FittedMap:
-        """Fits one of the first order's arms on every cell of the training genre."""
-        order, spec = self.orders[0], self.orders[0].arms[name]
-        features = {str(part): self.values(self.name(order, part), layer) for part in spec.parts}
-        train = Cells(np.arange(len(self.surface.families)), np.arange(len(self.surface.folds)))
-        arm, targets = _arm(spec.parts, spec.blend), self.values(TARGET, layer)
-        return fit_map(targets, features, arm, self.layout, self.fit.rank, self.fit.selection, train)

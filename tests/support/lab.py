@@ -94,7 +94,7 @@ class Lab:
     def grid(self, genre="chat"):
         return grid_of(Step(Plan(self.project), prompts_node(genre)))
 
-    def build(self, until=None):
+    def build(self, until="contrasts"):
         """Does as `ctxq run` does, less Dagster and the report, up to an asset. Returns what had to be built."""
         project, built = self.project, []
         assets = list(project.assets)

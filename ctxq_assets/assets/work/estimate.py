@@ -14,6 +14,8 @@ from ctxq_assets.lineage.step import Step
 def estimate(plan: Plan, nodes: Sequence[Node]) -> Cost:
     """Prices those of `nodes` that are not current but whose prompts are, and refuses any that is past a limit."""
     steps = [Step(plan, node) for node in nodes if not plan.state(node).manifest]
+    for step in steps:
+        step.asset.check(step)
     heavy = [step for step in steps if step.asset.uses_gpu and step.find(prompts_node(step.node.genre))]
     for step in heavy:
         check_limits(step)

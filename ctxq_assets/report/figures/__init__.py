@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import altair as alt
 
-from ctxq_assets.report.figures import checks, gaps, penalties, skill, targets
+from ctxq_assets.report.figures import checks, gaps, penalties, skill, targets, traits
 from ctxq_assets.report.figures.style import THEME, Chart, NothingToDraw
 from ctxq_assets.report.reading import Tables
 
@@ -73,6 +73,20 @@ FIGURES = {
         "How far each context moves the answers and targets",
         "Against the default context, for the same queries. A target shift of 1 is the typical distance between two "
         "queries' targets. Contexts near the origin are ignored by the model, and add little to the context share.",
+    ),
+    "trait_cells": Figure(
+        traits.heat_map,
+        "Each trait, by context and query",
+        "Even rows mean that the context sets the trait, and even columns that the query does. A panel shows up to "
+        "40 contexts, from both ends of the ranking, and 60 queries.",
+    ),
+    "trait_contexts": Figure(
+        traits.contexts, "Which contexts raise each trait", "Lines are 95% intervals over queries."
+    ),
+    "trait_predicted": Figure(
+        traits.predicted,
+        "Each trait, predicted against actual",
+        "Held-out cells, read from the prompt before the first answer token. A panel shows up to 600 cells.",
     ),
     "presentations": Figure(
         skill.presentations, "Three ways to show the query without its context", "With two-way intervals."

@@ -104,7 +104,7 @@ class Plot:
         label = f"{json.dumps(names)}[datum.value]"
         return channel(f"{column}_position:O", header=alt.Header(labelExpr=label, **header))
 
-    def _with_data(self, chart: Chart) -> Chart:
+    def with_data(self, chart: Chart) -> Chart:
         chart.datasets = {"rows": self.rows.round(9).astype(object).where(self.rows.notna(), None).to_dict("records")}
         return chart
 
@@ -116,7 +116,7 @@ class Plot:
             **({"row": self._facet(alt.Row, row, **flat)} if row else {}),
         }
         layered = alt.layer(*layers).properties(width=WIDTH, height=height)
-        return self._with_data(layered.facet(data=alt.NamedData("rows"), spacing=14, **facets))
+        return self.with_data(layered.facet(data=alt.NamedData("rows"), spacing=14, **facets))
 
     def strips(self, *layers: Chart, row: str = "round", column: str = "genre", step: int = 18) -> Chart:
         """A titled strip of panels for each `row`, as tall as its own categories need."""
@@ -128,7 +128,7 @@ class Plot:
             .properties(title=alt.Title(name, anchor="start", fontSize=13, offset=-12))
             for name in self.order(row)
         ]
-        return self._with_data(alt.vconcat(*strips, spacing=12).resolve_scale(x="shared"))
+        return self.with_data(alt.vconcat(*strips, spacing=12).resolve_scale(x="shared"))
 
 
 def skill_axis(column: str = "skill") -> alt.X:

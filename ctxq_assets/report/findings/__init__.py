@@ -5,16 +5,21 @@ from collections.abc import Iterator
 from ctxq_assets.report.escaping import printable
 from ctxq_assets.report.findings.answers import about_the_answers, warnings_about_the_answers
 from ctxq_assets.report.findings.contrasts import about_new_queries, about_the_contrasts
+from ctxq_assets.report.findings.maps import about_the_direct_path, about_the_three_maps
 from ctxq_assets.report.findings.skills import about_the_skills
 from ctxq_assets.report.findings.targets import about_the_shares, about_the_shifts
+from ctxq_assets.report.findings.traits import about_the_traits
 from ctxq_assets.report.reading import Tables
 
 TOPICS = (
+    about_the_traits,
     about_the_shares,
     about_the_shifts,
     about_the_skills,
     about_the_contrasts,
     about_new_queries,
+    about_the_direct_path,
+    about_the_three_maps,
     about_the_answers,
 )
 

@@ -1,0 +1,1 @@
+"""Predict what new prompts will do, from their activations alone. Nothing is generated."""

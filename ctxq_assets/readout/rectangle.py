@@ -1,0 +1,74 @@
+"""Sums of products over the valid cells of a rectangle, without copying a part's row to each of its cells."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ctxq_assets.readout.splits import Cells
+
+
+def cut(values: Tensor, cells: Cells) -> Tensor:
+    """Returns a rectangle of (contexts or 1, queries or 1, width). An axis of length 1 stays as it is."""
+    if len(values) > 1:
+        values = values[cells.contexts]
+    return values[:, cells.queries] if values.shape[1] > 1 else values
+
+
+class Rectangle:
+    """It holds arrays by name in float64, each less its centre. With no `centres`, those are its own means."""
+
+    def __init__(
+        self, arrays: Mapping[Any, Tensor], cells: Cells, valid: np.ndarray, centres: Mapping[Any, Tensor] | None
+    ) -> None:
+        first = next(iter(arrays.values()))
+        self.valid = torch.from_numpy(valid[cells.index]).to(first.device, torch.float64)
+        self.centres = dict(centres or {})
+        self.arrays = {}
+        for name, whole in arrays.items():
+            values = cut(whole, cells).double()
+            mask = self.valid[..., None] if 1 not in values.shape[:2] else 1
+            if centres is None:
+                self.centres[name] = _summed_over_queries(values * mask, self.valid).sum(0) / self.valid.sum()
+            self.arrays[name] = (values - self.centres[name]) * mask
+        self._product = cache(self._multiply)
+
+    def width(self, name: Hashable) -> int:
+        return self.arrays[name].shape[2]
+
+    def products(self, left: Sequence[Hashable], right: Sequence[Hashable]) -> Tensor:
+        """Returns AᵀB, where A has the columns of the `left` arrays side by side, and B those of the `right`."""
+        return torch.cat([torch.cat([self._product(a, b) for b in right], 1) for a in left])
+
+    def inner_products(self, names: Sequence[Hashable]) -> Tensor:
+        """Returns the inner product of each pair of equally wide arrays, over all cells and columns."""
+        pairs = (_paired(self.arrays[a], self.arrays[b], self.valid) for a in names for b in names)
+        return torch.stack([torch.tensordot(a, b) for a, b in pairs]).view(len(names), len(names))
+
+    def _multiply(self, left: Hashable, right: Hashable) -> Tensor:
+        a, b = _paired(self.arrays[left], self.arrays[right], self.valid)
+        return a.T @ b
+
+
+def _paired(a: Tensor, b: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns two matrices with as few rows as will do, whose products sum as those of the cells would."""
+    if a.shape[1] == 1:
+        return a[:, 0].expand(len(valid), -1), _summed_over_queries(b, valid)
+    if a.shape[0] == 1:
+        return _paired(a.transpose(0, 1), b.transpose(0, 1), valid.T)
+    if 1 in b.shape[:2]:
+        second, first = _paired(b, a, valid)
+        return first, second
+    return a.flatten(0, 1), b.flatten(0, 1)
+
+
+def _summed_over_queries(values: Tensor, valid: Tensor) -> Tensor:
+    """Returns (contexts, width). An array with a row a cell must be zero at missing cells."""
+    if values.shape[1] == 1:
+        return values[:, 0] * valid.sum(1, keepdim=True)
+    if values.shape[0] == 1:
+        return valid @ values[0]
+    return values.sum(1)
