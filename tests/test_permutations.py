@@ -55,20 +55,27 @@ def test_a_transfer_draw_moves_contexts_alike_in_both_genres_and_queries_within_
         assert result.null["full"][draw] == pytest.approx(oracle.skill(["full"]), abs=1e-4)
 
 
-def test_families_and_groups_of_any_size_move_whole_and_empty_rows_stay_out():
-    design = Design((4, 3, 1, 2), (3, 1, 2, 1, 1, 2, 1, 1))
+def test_families_of_any_size_move_whole_and_empty_rows_stay_out():
+    design = Design((4, 3, 1, 2), (1,) * 8)
     valid = np.ones(design.shape, bool)
     valid[0], valid[8:], valid[:, 4] = False, False, False
-    drawn = permute_axes(Layout.of(valid, design.family, design.group % 4, design.group), "both_unseen", 200, seed=0)
-    for moves, block, present in (
-        (drawn.contexts, design.family, valid.any(1)),
-        (drawn.queries, design.group, valid.any(0)),
-    ):
-        assert present[moves.members[:, present]].all()
-        pairs = [set(zip(block[present], block[row[present]])) for row in moves.members]
-        blocks = sorted(set(block[present]))
-        assert all(sorted(a for a, _ in one) == blocks == sorted(b for _, b in one) for one in pairs)
-        assert len(set().union(*pairs)) == len(blocks) ** 2
+    drawn = permute_axes(Layout.of(valid, design.family, design.group % 4), "both_unseen", 100, seed=0)
+    assert set(drawn.contexts.members[:, 1:8].ravel()) == set(range(1, 8))
+    assert 4 not in np.delete(drawn.queries.members, 4, 1)
+    pairs = [set(zip(design.family[1:8], design.family[row[1:8]])) for row in drawn.contexts.members]
+    assert all(sorted(a for a, _ in one) == [0, 1, 2] == sorted(b for _, b in one) for one in pairs)
+    assert len(set().union(*pairs)) == 9
+
+
+@pytest.mark.parametrize("sizes", [(2,) * 8, (3, 3, 1, 2, 1, 1, 3, 2)])
+def test_groups_move_whole_where_they_fit_and_no_query_is_repeated_while_another_is_spare(sizes):
+    design = Design((1, 1, 1), sizes)
+    layout = Layout.of(np.ones(design.shape, bool), design.family, design.group % 4, design.group)
+    drawn = permute_axes(layout, "both_unseen", 50, seed=0).queries
+    assert (np.sort(drawn.members) == np.arange(16)).all()
+    assert (layout.query_fold[drawn.members] == drawn.folds[:, layout.query_fold]).all()
+    pieces = [len(set(zip(design.group, design.group[row]))) for row in drawn.members]
+    assert max(pieces) == 8 if len(set(sizes)) == 1 else min(pieces) < max(pieces) <= 12
 
 
 def test_a_gap_that_moves_onto_a_cell_is_filled_so_that_an_additive_grid_stays_additive():

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from ctxq_assets.stats import variance_shares
+from ctxq_assets.stats.influence import family_behind_shares
 from ctxq_assets.stats.noise import sampling_noise
 from ctxq_assets.stats.shares import estimate_shares
 from ctxq_assets.stats.shifts import cell_shifts, context_shifts
@@ -75,6 +76,17 @@ def test_noise_is_measured_along_the_given_axes_and_needs_two_samples():
     assert sampling_noise(samples).of_the_target.item() == 5
     assert sampling_noise(samples, np.array([[1.0], [0]])).of_one_answer.item() == 2
     assert sampling_noise(samples[:1]) is None
+
+
+def test_a_family_that_holds_most_of_the_context_share_is_found_even_beside_a_lost_one():
+    targets, families = planted([0.05, 0.7, 0.1, 0], 12, 16)[0], np.arange(12) // 2
+    targets[:2] = np.nan
+    even = estimate_shares(targets, families, range(16))
+    targets[6:8] += 1.5
+    uneven = estimate_shares(targets, families, range(16))
+    assert family_behind_shares(even.value, even.without_family) is None
+    assert family_behind_shares(uneven.value, uneven.without_family) == 3
+    assert uneven.without_family[3] == pytest.approx(textbook_shares(targets[None, [2, 3, 4, 5, 8, 9, 10, 11]]))
 
 
 def test_with_two_families_the_intervals_are_for_these_contexts():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ctxq_assets.analysis.fitted import Fits, Rows
+from ctxq_assets.stats.influence import family_behind_shares
 from ctxq_assets.stats.shares import SHARES
 
 SPACES = ("pca", "ambient")
@@ -27,12 +28,16 @@ def _shares(fits: Fits, layer: int, space: int) -> dict[str, Any]:
     if not fits.has("shares/value"):  # 0.1.0 kept no intervals
         return dict(zip(SHARES, readable))
     value, low, high = (fits.array(layer, f"shares/{name}")[space] for name in ("value", "low", "high"))
-    row: dict[str, float] = {}
+    row: dict[str, Any] = {}
     for index, share in enumerate(SHARES):
         if share != "noise" or fits.sampled:
             row |= {share: value[index], f"{share}_low": low[index], f"{share}_high": high[index]}
     if fits.sampled:
         row["noise_ceiling"] = readable.sum()
+    without = fits.array(layer, "shares/without_family")[space]
+    if (family := family_behind_shares(value, without)) is not None:
+        row["deciding_family"] = sorted(set(fits.grid.families))[family]
+        row |= {f"{share}_without": found for share, found in zip(SHARES[:3], without[family])}
     return row
 
 

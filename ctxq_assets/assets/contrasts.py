@@ -68,7 +68,8 @@ class Contrasts(Asset):
         "null_bands": columns("round genre regime arm percentile skill"),
         "variance_shares": columns(
             "round genre layer space:text context query interaction noise context_low context_high query_low "
-            "query_high interaction_low interaction_high noise_low noise_high noise_ceiling"
+            "query_high interaction_low interaction_high noise_low noise_high noise_ceiling deciding_family:text "
+            "context_without query_without interaction_without"
         ),
         "penalties": columns(
             "round genre regime arm layer selection:text family query_fold:int penalty first_weight "

@@ -28,7 +28,7 @@ from ctxq_resources.store.revisions import Manifest, Output
 class RidgeFits(ReadoutAsset):
     name = "fits"
     description = "Held-out errors of every arm, by cell, layer and regime."
-    version = 2
+    version = 3
     stage = "fits"
     gates = {"ridge": "The fast solver equals explicit refits, and the iterative PCA a plain one."}
     tables = {

@@ -114,11 +114,13 @@ class _Axis:
     def __init__(self, block: np.ndarray, fold: np.ndarray, present: np.ndarray, last_fold_stays: bool = False) -> None:
         self.size, self.last_fold_stays = len(block), last_fold_stays
         self.blocks: list[np.ndarray] = []  # each one's members, fold by fold
+        self.folds: list[np.ndarray] = []  # likewise
         self.blocks_in_fold: list[int] = []
         for label in range(fold.max() + 1):
             members = np.flatnonzero(present & (fold == label))
             labels = np.unique(block[members])
             self.blocks += [members[block[members] == one] for one in labels]
+            self.folds.append(members)
             self.blocks_in_fold.append(len(labels))
 
     def moves(self, count: int, rng: np.random.Generator, held_out: bool) -> Moves:
@@ -129,7 +131,10 @@ class _Axis:
             # repeated would shift it. So a block trades places only with one of its own size.
             folds = np.tile(np.arange(len(self.blocks_in_fold)), (count, 1))
             partners = _shuffle_alike([len(block) for block in self.blocks], count, rng)
-        return Moves(self._members(partners, rng), folds)
+        members = self._members(partners, rng)
+        if held_out:
+            self._use_spares(members, folds)
+        return Moves(members, folds)
 
     def _pair_within_folds(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Pairs folds that hold equally many blocks, then their blocks. Returns each fold's and block's partner."""
@@ -155,6 +160,22 @@ class _Axis:
             turns = _shuffled(np.arange(len(block)), count, rng) % sizes[partner, None]
             members[:, block] = np.take_along_axis(queue, starts[partner, None] + turns, 1)
         return members
+
+    def _use_spares(self, members: np.ndarray, partner_folds: np.ndarray) -> None:
+        """Replaces repeats by the members that larger blocks of the same fold had left over.
+
+        Repeats make a mean over the fold noisier than the observed one, and so lower the null.
+        """
+        if len({len(block) for block in self.blocks}) == 1:
+            return
+        for places, blocks, partners in zip(self.folds, self.blocks_in_fold, partner_folds.T):
+            if blocks < 2:
+                continue
+            for row, partner in zip(members, partners):
+                taken, first_places = np.unique(row[places], return_index=True)
+                repeats = np.delete(places, first_places)
+                spares = np.setdiff1d(self.folds[partner], taken, assume_unique=True)
+                row[repeats[: len(spares)]] = spares[: len(repeats)]
 
 
 def _shuffled(items: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -20,6 +20,7 @@ class Shares:
     low: np.ndarray
     high: np.ndarray
     readable: np.ndarray  # the context's, the query's and the interaction's, of the variance of the mean targets
+    without_family: np.ndarray  # `value` without each family, in sorted order: (families, 4). NaN if it is not known
 
     @property
     def noise_ceiling(self) -> float:
@@ -46,19 +47,19 @@ def estimate_shares(
     whole = grid.without(np.array([], dtype=int))
     angle = _angle(whole.shares)
     bias, margin_squared = np.zeros((2, len(SHARES)))
-    for side, labels, fewest in ((grid, families, FAMILIES_TO_HOLD_OUT), (grid.transposed(), query_groups, 2)):
-        blocks = side.blocks(np.asarray(labels))
-        if len(blocks) < fewest:
+    by_family = grid.jackknife(np.asarray(families), fewest=FAMILIES_TO_HOLD_OUT)
+    by_group = grid.transposed().jackknife(np.asarray(query_groups), fewest=2)
+    for shares, weights in (by_family, by_group):
+        changes, weights = _angle(shares[weights > 0]) - angle, weights[weights > 0]
+        if not len(weights):
             continue
-        changes = _angle(np.stack([side.without(block).shares for block in blocks])) - angle
-        weights = np.array([side.valid[block].sum() for block in blocks]) / side.valid.sum()
         bias += (1 - weights) @ changes
         # Blocks of unequal size are worth fewer of equal size.
         freedom = max(1, 1 / np.square(weights).sum() - 1)
-        margin_squared += t_quantile(freedom) ** 2 * (len(blocks) - 1) * changes.var(0)
+        margin_squared += t_quantile(freedom) ** 2 * (len(weights) - 1) * changes.var(0)
     margin = np.sqrt(margin_squared)
     low, high = np.minimum(angle, angle - bias) - margin, np.maximum(angle, angle - bias) + margin
-    return Shares(whole.shares, _share(low), _share(high), whole.readable)
+    return Shares(whole.shares, _share(low), _share(high), whole.readable, without_family=by_family[0])
 
 
 def _angle(share: np.ndarray) -> np.ndarray:
@@ -134,9 +135,19 @@ class _Grid:
             rows_are_contexts=not self.rows_are_contexts,
         )
 
-    def blocks(self, labels: np.ndarray) -> list[np.ndarray]:
-        """Returns the rows of each label that has a valid cell."""
-        return [np.flatnonzero(labels == label) for label in np.unique(labels[self.valid.any(1)])]
+    def jackknife(self, labels: np.ndarray, fewest: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the shares without each label's rows, and each label's share of the cells.
+
+        A label with no valid cell has NaN and 0. So have all of them, if fewer than `fewest` remain.
+        """
+        block = np.unique(labels, return_inverse=True)[1]
+        weights = np.bincount(block, self.valid.sum(1)) / self.valid.sum()
+        if np.count_nonzero(weights) < fewest:
+            weights[:] = 0
+        shares = np.full((len(weights), len(SHARES)), np.nan)
+        for one in np.flatnonzero(weights):
+            shares[one] = self.without(np.flatnonzero(block == one)).shares
+        return shares, weights
 
     def without(self, rows: np.ndarray) -> _Squares:
         column_sums = self.column_sums.copy()

@@ -47,7 +47,8 @@ class Joint:
         valid = [pack.valid for pack in self.targets]
         if any(cells.any(1).sum() < 2 for cells in valid):
             raise CtxqError(
-                "the model's answers are empty under all contexts but one or none, so nothing can be fitted"
+                "the model's answers are empty under all contexts but one or none, so nothing can be fitted. "
+                "If the model writes its reasoning first, raise `generation.max_tokens`"
             )
         surface, everywhere = self.surface, np.concatenate(valid, 1)
         self.layout = Layout.of(everywhere, surface.families, surface.folds, surface.groups, self.fit.family_folds)

@@ -32,6 +32,7 @@ def target_facts(joint: Joint, rows: CellRows, layer: int) -> dict[str, np.ndarr
         "shares/value": np.stack([space.value for space in spaces]),
         "shares/low": np.stack([space.low for space in spaces]),
         "shares/high": np.stack([space.high for space in spaces]),
+        "shares/without_family": np.stack([space.without_family for space in spaces]),
         "shifts": context_shifts(shifts),
         "cell_shifts": shifts.astype(np.float32),
     }

@@ -19,7 +19,8 @@ def shares(tables: Tables) -> Chart:
     plot = Plot(tables, f"FROM ({every_share}) ORDER BY space DESC, genre, layer, source")
     colours = {name: colour for name, colour in SHARE_COLOURS.items() if plot.rows.source.eq(name).any()}
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
-    base = alt.Chart().encode(x=layer_axis(), color=alt.Color("source:N", scale=scale, title=None))
+    legend = alt.Legend(symbolOpacity=1)
+    base = alt.Chart().encode(x=layer_axis(), color=alt.Color("source:N", scale=scale, title=None, legend=legend))
     axis = {"title": "Share of variance", "axis": alt.Axis(format="%")}
     bands = base.mark_area(opacity=0.15).encode(y=alt.Y("low:Q", **axis), y2="high:Q")
     lines = base.mark_line(point={"size": 14}).encode(

@@ -18,6 +18,11 @@ def about_the_shares(tables: Tables, genre: str) -> Iterator[str]:
         )
         if whole.noise is not None:
             sentence += f" The other {_share(whole, 'noise')} is the noise of sampling an answer."
+        if whole.deciding_family:
+            sentence += (
+                f" Much rests on the family `{whole.deciding_family}`: without it, the three are "
+                f"{whole.query_without:.0%}, {whole.context_without:.0%} and {whole.interaction_without:.0%}."
+            )
         yield sentence
         yield (
             f"In the principal components that the read-outs predict, those shares are {_share(reduced, 'query')}, "
