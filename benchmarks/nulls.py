@@ -31,7 +31,7 @@ ARMS: dict[str, Arm] = {
 }
 RANK, FEATURE_WIDTH, REDUCED_WIDTH = 6, 16, 32
 BATCH, BATCHES, PLANTED_BATCHES = 50, 16, 20
-# Of the planted signal, such that each arm's held-out skill averages 0.2.
+# Of the planted signal, such that each arm's held-out skill averages a little under 0.2.
 STRENGTHS = {"context": 0.46, "query": 0.495, "stitched": 0.59, "full": 0.435}
 TARGETS = {
     "query": Effects(query=0.7, cell=0.3),

@@ -13,7 +13,10 @@ from ctxq_assets.analysis.skill import skill_tables
 from ctxq_assets.assets.views.skill_tables import schema
 from ctxq_assets.catalogue import CATALOGUE
 from ctxq_assets.commands.status import status
+from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.lineage.records import Pin
+from ctxq_assets.lineage.step import Step
 from ctxq_assets.readout import evaluate
 from ctxq_assets.report.findings import findings
 from ctxq_assets.report.findings.contrasts import about_the_contrasts
@@ -161,6 +164,22 @@ def test_new_queries_have_a_null_and_contrasts_of_their_own(reference):
     gap = expected.resampler.over_queries(expected.ss_res["qry"] - expected.ss_res["ctx"], expected.ss_tot)
     row = results.table("unseen_query_contrasts", name="context_vs_query", **where).iloc[0]
     assert (row.value, row.low, row.high) == pytest.approx((gap.value, gap.low, gap.high), abs=1e-5)
+
+
+def test_sampled_answers_give_a_share_of_noise_and_a_ceiling_for_the_full_prompt(lab):
+    lab.edit(generation={"temperature": 1.0, "samples": 3}, readout={"layers": [2]}).build()
+    step = Step(Plan(lab.project), Node("fits", "parent", "chat"))
+    pack = TargetPack.load(step.store, step.load(Node("target_packs", "parent", "chat")).files["index"])
+    samples = pack.samples(step.store, 2)
+    targets, counts = np.nanmean(samples, 0), np.isfinite(samples[..., 0]).sum(0)
+    noise = np.mean(np.nanvar(samples, 0, ddof=1).sum(2) / counts)
+    row = lab.results.table("variance_shares", space="ambient").iloc[0]
+    assert row.noise_ceiling == pytest.approx(1 - noise / targets.var((0, 1), ddof=1).sum(), abs=1e-4)
+    assert row.context + row["query"] + row.interaction + row.noise == pytest.approx(1)
+    assert row.noise_low < row.noise < row.noise_high
+    ceiling = lab.results.table("skill", round="parent", arm="arm_full", headline=True).ceiling.item()
+    assert ceiling == pytest.approx(lab.results.table("variance_shares", space="pca").noise_ceiling.item())
+    assert "is the noise of sampling an answer" in found_in(lab)["Genre chat, at layer 2"][0]
 
 
 def test_status_says_when_a_design_is_too_small(reference, capsys):
