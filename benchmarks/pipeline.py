@@ -11,7 +11,7 @@ from benchmarks.measure import ctxq, report, seconds
 from benchmarks.studies import write_study
 from ctxq_assets.results import Results
 
-READOUT = {"rank": 48, "selection": "press", "permutations": 1000}
+READOUT = {"rank": 48, "selection": "press", "permutations": 1000, "permute": "cells"}
 WIDE = {"hidden_size": 3584, "num_hidden_layers": 2, "intermediate_size": 256, "head_dim": 32}
 ROUNDS = {"parent": ARMS, "pooled": ARMS, "mixed": {"arm_qry_mix": ["qry_mix"], "arm_concat_mix": ["ctx", "qry_mix"]}}
 

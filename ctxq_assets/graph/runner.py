@@ -70,27 +70,30 @@ class Runner:
         if node.asset not in [view.name for view in VIEWS]:
             for event in first_version(node, Shown.of(self.instance, node)):
                 self.instance.report_runless_asset_event(event)
-        self._execute(dg.AssetSelection.assets(node.asset), node.partition)
+        self._execute(dg.AssetSelection.assets(node.asset), node)
 
     def show_gates(self, node: Node) -> None:
         """Reports a partition's gates as they stand, and builds nothing."""
         if self.launch.project.assets[node.asset].gates:
-            self._execute(dg.AssetSelection.checks_for_assets(node.asset), node.partition)
+            self._execute(dg.AssetSelection.checks_for_assets(node.asset), node)
 
     @cached_property
     def _assets(self) -> Sequence[dg.AssetsDefinition | dg.AssetSpec]:
         return self.define_assets()
 
-    def _execute(self, selection: dg.AssetSelection, partition: str) -> None:
+    def _execute(self, selection: dg.AssetSelection, node: Node) -> None:
         """The partition goes by its tag, since Dagster takes no `partition_key` for a selection of checks alone."""
         study = SettledStudy(replace(self.launch, by_runner=True))
+        tags = {**self.tags, "ctxq/asset": node.asset}  # the list of runs would otherwise name no asset
+        if node.partition:
+            tags[PARTITION_TAG] = node.partition
         try:
             dg.materialize(
                 self._assets,
                 selection=selection,
                 instance=self.instance,
                 resources=resources(self.launch.project) | {"study": study},
-                tags={**self.tags, PARTITION_TAG: partition} if partition else self.tags,
+                tags=tags,
                 run_config=QUIET,
             )
         except dg.Failure as failure:
