@@ -8,18 +8,12 @@ import yaml
 
 from benchmarks.measure import ctxq, report
 from benchmarks.studies import write_study
+from benchmarks.workload import SHAPES
 from tests.support.tiny import WORDS
 
 CONTEXTS, QUERIES, CONTEXT_WORDS = 200, 50, 30
 SAMPLES = (2, 5)  # contexts; the difference between their times leaves out start-up
-SIX_OF_SMOLLM2S_BLOCKS = {
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 6,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "head_dim": 64,
-}
+MODEL = {key: value for key, value in SHAPES["small"].items() if key != "vocab_size"} | {"head_dim": 64}
 SETTINGS = {
     "generation": {"max_tokens": 4},
     "readout": {"rank": 16, "layers": [4], "permutations": 20},
@@ -37,7 +31,7 @@ def write_lines(path: Path, count: int, words: int) -> Path:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        study = write_study(folder, (3,) * 5, {"main": 24}, SIX_OF_SMOLLM2S_BLOCKS, CONTEXT_WORDS, **SETTINGS)
+        study = write_study(folder, (3,) * 5, {"main": 24}, MODEL, CONTEXT_WORDS, **SETTINGS)
         ctxq("run", study)
         contexts = write_lines(folder / "new_contexts.txt", CONTEXTS, CONTEXT_WORDS)
         queries = write_lines(folder / "new_queries.txt", QUERIES, 8)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +17,9 @@ DRAWS, TIMED_DRAWS = 1000, 16
 Predict = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # from training x, its draws of y, and test x
 
 
-def ours(grid: Grid, selection: str) -> float:
+def ours(grid: Grid, **settings: Any) -> float:
     labels = {"families": grid.families, "query_folds": grid.query_folds}
-    return seconds(
-        lambda: evaluate(grid.targets, grid.features, ARMS, **labels, selection=selection, permutations=DRAWS)
-    )
+    return seconds(lambda: evaluate(grid.targets, grid.features, ARMS, **labels, permutations=DRAWS, **settings))
 
 
 def with_scikit_learn(x: np.ndarray, draws: np.ndarray, test: np.ndarray) -> None:
@@ -58,10 +57,10 @@ def library(grid: Grid, predict: Predict) -> float:
 
 def main() -> None:
     grid = synthetic_grid()
-    press = ours(grid, "press")
-    report("evaluate, press", press, seconds(lambda: fit_baseline(grid, ARMS, DRAWS)) * repeats("both_unseen"))
-    nested = ours(grid, "nested")
-    print(f"evaluate, nested: {nested:.1f} s, {nested / press:.2f} times press", flush=True)
+    press = ours(grid, selection="press", permute="cells")  # the baseline's own method
+    baseline = seconds(lambda: fit_baseline(grid, ARMS, DRAWS)) * repeats("both_unseen")
+    report("evaluate, press", press, baseline)
+    report("evaluate, by default", ours(grid), baseline)
     for name, predict in {"sklearn": with_scikit_learn, "himalaya": with_himalaya}.items():
         if find_spec(name):
             predict(np.eye(10, dtype=np.float32), np.ones((1, 10, 2), np.float32), np.eye(10, dtype=np.float32))
