@@ -6,27 +6,30 @@ from typing import Any
 from ctxq_assets.report.reading import AT_HEADLINE, Tables
 
 NAMED_CONTEXTS = 3
+SOURCES = ("query", "context", "interaction")
 
 
 def about_the_shares(tables: Tables, genre: str) -> Iterator[str]:
     sql = f"FROM variance_shares {AT_HEADLINE} WHERE genre = ? AND space = ? ORDER BY rowid"
     for whole, reduced in zip(tables.rows(sql, genre, "ambient"), tables.rows(sql, genre, "pca")):
         whose = "" if whole.round == "parent" else f"For the targets of round {tables.round_name(whole.round)}: "
+        query, context, interaction = (share_in_words(whole, name) for name in SOURCES)
         sentence = (
-            f"{whose}The query accounts for {_share(whole, 'query')} of the variance of the answer activation, the "
-            f"context for {_share(whole, 'context')}, and their interaction for {_share(whole, 'interaction')}."
+            f"{whose}The query accounts for {query} of the variance of the answer activation, the context for "
+            f"{context}, and their interaction for {interaction}."
         )
         if whole.noise is not None:
-            sentence += f" The other {_share(whole, 'noise')} is the noise of sampling an answer."
+            sentence += f" The other {share_in_words(whole, 'noise')} is the noise of sampling an answer."
         if whole.deciding_family:
             sentence += (
                 f" Much rests on the family `{whole.deciding_family}`: without it, the three are "
                 f"{whole.query_without:.0%}, {whole.context_without:.0%} and {whole.interaction_without:.0%}."
             )
         yield sentence
+        query, context, interaction = (share_in_words(reduced, name) for name in SOURCES)
         yield (
-            f"In the principal components that the read-outs predict, those shares are {_share(reduced, 'query')}, "
-            f"{_share(reduced, 'context')} and {_share(reduced, 'interaction')}."
+            f"In the principal components that the read-outs predict, those shares are {query}, {context} and "
+            f"{interaction}."
         )
         if whole.noise_ceiling is not None:
             yield (
@@ -35,7 +38,7 @@ def about_the_shares(tables: Tables, genre: str) -> Iterator[str]:
             )
 
 
-def _share(row: Any, name: str) -> str:
+def share_in_words(row: Any, name: str) -> str:
     value, low, high = (getattr(row, column) for column in (name, f"{name}_low", f"{name}_high"))
     return f"{value:.0%}" if low is None else f"{value:.0%} ({low:.0%} to {high:.0%})"
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxq_assets.report.findings.skills import arm_in_words
-from ctxq_assets.report.findings.targets import NAMED_CONTEXTS
-from ctxq_assets.report.findings.targets import _share as share_in_words
+from ctxq_assets.report.findings.targets import NAMED_CONTEXTS, share_in_words
 from ctxq_assets.report.reading import Tables
 from ctxq_assets.study.traits import AGAINST_TEXT, LENGTH, TEXT_ARM
 
