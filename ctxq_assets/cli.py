@@ -2,6 +2,7 @@
 
 import sys
 from enum import StrEnum
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,8 +36,19 @@ def _open(study: str, home: Path | None) -> "Project":
     return project
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ctxq {metadata.version('ctxq')}")
+        raise typer.Exit
+
+
 @app.callback()
-def options(traceback: Traceback = False) -> None:
+def options(
+    traceback: Traceback = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     pass
 
 
@@ -91,6 +103,19 @@ def predict(
     from ctxq_assets.commands.predict import predict
 
     predict(_open(study, home), contexts, queries, out, arm, genre)
+
+
+@app.command()
+def doctor(
+    study: Annotated[str | None, typer.Argument(help="A study file, to try its cloud or cluster too.")] = None,
+    home: Home = None,
+    traceback: Traceback = False,
+) -> None:
+    """Check that this machine can run a study, and measure its speed. Nothing is rented."""
+    project = _open(study, home) if study else None
+    from ctxq_assets.commands.doctor import doctor
+
+    doctor(project)
 
 
 @app.command()

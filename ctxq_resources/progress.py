@@ -14,7 +14,14 @@ class Update:
     total: float
     seconds_left: float | None
 
+    @property
+    def is_news(self) -> bool:
+        """Says whether it tells of an event, and measures no work."""
+        return self.total == 0
+
     def __str__(self) -> str:
+        if self.is_news:
+            return self.label
         left = "" if self.seconds_left is None else f", {timedelta(seconds=round(self.seconds_left))} left"
         return f"{self.label}: {self.done / max(self.total, 1):.0%}{left}"
 
@@ -43,6 +50,11 @@ def listening(listener: Callable[[Update], None], every: float = 0) -> Iterator[
 def announce(update: Update) -> None:
     for listener in _listeners:
         listener(update)
+
+
+def tell(news: str) -> None:
+    """Announces an event, which no listener's throttle holds back."""
+    announce(Update(news, 0, 0, None))
 
 
 class Tracker:

@@ -30,6 +30,12 @@ def no_default_credentials(monkeypatch):
     monkeypatch.setattr("google.auth.default", lambda *_, **__: pytest.fail("a client asked for default credentials"))
 
 
+@pytest.fixture(autouse=True)
+def no_measured_rates(monkeypatch, tmp_path):
+    """What `ctxq doctor` has measured on this machine must not change an estimate."""
+    monkeypatch.setenv("CTXQ_RATES", str(tmp_path / "rates.json"))
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     from tests.support.tiny import save_tiny_model

@@ -3,8 +3,10 @@ import itertools
 import json
 import signal
 import subprocess
+import threading
 import time
 import zipfile
+from collections import Counter
 from types import SimpleNamespace
 
 import dagster as dg
@@ -15,22 +17,35 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
 from ctxq_assets.assets.work import model as model_work
+from ctxq_assets.assets.work.estimate import estimate
 from ctxq_assets.catalogue import open_project
+from ctxq_assets.commands import doctor
 from ctxq_assets.commands.run import run
-from ctxq_resources.compute import batch as batch_module
-from ctxq_resources.compute.job_spec import job_spec
-from ctxq_resources.compute.ledger import START_UP_HOURS, hours_used
+from ctxq_assets.commands.status import describe
+from ctxq_assets.graph.assets import study_assets
+from ctxq_assets.graph.resources import resources
+from ctxq_assets.lineage.plan import Plan
+from ctxq_resources.compute.gce import batch as batch_module
+from ctxq_resources.compute.gce import preflight
+from ctxq_resources.compute.gce.access import check_bucket
+from ctxq_resources.compute.gce.job_spec import job_spec
+from ctxq_resources.compute.ledger import hours_used
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.errors import CtxqError, StoreError
 from ctxq_resources.gates import GateFailed
+from ctxq_resources.progress import listening
 from ctxq_resources.store import lease
+from ctxq_resources.store.backends import Bucket
+from ctxq_resources.store.opening import open_store
 from tests.support.batch_stand_in import BatchStandIn
+from tests.support.errands import Errand
 from tests.support.lab import assert_same_tables
 from tests.support.ports import free_port, wait_for
 from tests.support.ui import check_statuses
 
 pytestmark = pytest.mark.gce
 GCE = {"project": "tiny", "region": "us-central1", "bucket": "lab/study"}
+START_UP_HOURS = GceSettings.start_up_hours
 
 
 @pytest.fixture
@@ -95,15 +110,96 @@ def test_preemption_and_flaky_replies_redo_no_finished_shard(lab, batch, referen
     assert_same_tables(lab, reference)
 
 
+def rent(**settings):
+    """Sends a job that needs no study."""
+    store = open_store("gs://lab/study", "tiny")
+    batch_module.Batch(store, GceSettings(**GCE | settings), poll_seconds=0.05).run(Errand(most_shares=4))
+
+
+def charged():
+    return hours_used(open_store("gs://lab/study", "tiny"))
+
+
 @pytest.mark.parametrize(
-    ("event", "advice"),
-    [("CODE_GCE_QUOTA_EXCEEDED", "lacks quota"), ("CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED", "out of stock")],
+    ("state", "event", "advice"),
+    [
+        ("QUEUED", "Quota checking process decided to delay scheduling", "did not say which"),
+        ("QUEUED", "due to inadequate quotas for SSD_TOTAL_GB", "SSD_TOTAL_GB in us-central1, .*`gce.disk_gb`"),
+        ("SCHEDULED", "CODE_GCE_QUOTA_EXCEEDED: Quota 'GPUS_ALL_REGIONS' exceeded", "GPUS_ALL_REGIONS over all"),
+        ("SCHEDULED", "CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED", "out of stock"),
+        ("FAILED", "CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED", "out of stock"),
+    ],
 )
-def test_a_job_that_stays_queued_is_cancelled_and_explained(lab, batch, event, advice):
-    batch.stuck = event
-    with pytest.raises(CtxqError, match=f"still queued.*{advice}"):
-        lab.edit(gce={"queue_minutes": 0.005}).build()
-    assert hours_used(lab.project.store) < 1e-3
+def test_a_job_that_gets_no_vm_is_explained_and_costs_nothing(batch, state, event, advice):
+    batch.stuck, batch.stuck_in, heard = event, state, []
+    with listening(heard.append, every=60), pytest.raises(CtxqError, match=f"(still queued|FAILED).*{advice}"):
+        rent(gpus=4, queue_minutes=0.005)
+    assert [str(update).partition(": ")[2] for update in heard] == [event]
+    assert charged() == 0
+
+
+def test_a_wait_before_or_between_spells_of_running_is_not_charged(batch, monkeypatch):
+    batch.stuck, clock = "waiting", SimpleNamespace(now=0.0)
+    states = iter(["SCHEDULED", "RUNNING", "SCHEDULED", "SCHEDULED", "SCHEDULED", "SUCCEEDED"])
+
+    def five_minutes_pass(_):
+        clock.now += 300
+        next(iter(batch.jobs.values()))["status"]["state"] = next(states)
+
+    monkeypatch.setattr(batch_module, "time", SimpleNamespace(time=lambda: clock.now, sleep=five_minutes_pass))
+    rent(gpus=2)
+    # It was seen running once, so it ran for at most the five minutes on either side.
+    assert charged() == pytest.approx(2 * (10 / 60 + START_UP_HOURS))
+
+
+def test_a_vm_that_fails_to_start_is_charged_its_start_up_and_its_logs_are_named(batch):
+    batch.stuck, batch.stuck_in = "Failed to install the GPU driver", "FAILED"
+    with pytest.raises(CtxqError, match="`gce.driver`.*while starting up.*gcloud logging read .*uid-7.*logging.viewer"):
+        rent()
+    assert charged() == pytest.approx(START_UP_HOURS)
+
+
+def test_a_vm_with_no_cuda_stops_at_once_with_torchs_reason(batch):
+    batch.vm_variables = {"PIP_NO_INDEX": "1", "CUDA_VISIBLE_DEVICES": ""}
+    with pytest.raises(CtxqError, match="worker 0 .* cannot use the GPU: .*(CUDA|NVIDIA)"):
+        rent()
+    assert batch.attempts == 1 and not list(batch.bucket.list_blobs(prefix="study/errands"))
+
+
+def test_a_transformers_that_the_images_vllm_rejects_is_refused_before_renting(lab, batch, monkeypatch):
+    monkeypatch.setattr(preflight, "metadata", SimpleNamespace(version=lambda _: "5.28.0"))
+    with pytest.raises(CtxqError, match="nothing was rented.*Transformers 5.28.0.*<5.28"):
+        lab.edit(model={"engine": "vllm"}).build()
+    assert not batch.jobs and charged() == 0
+
+
+def test_one_partition_from_the_ui_rents_only_for_itself(lab, batch, instance):
+    lab.with_transfer().build("prompts")
+    batch.stuck, project = "waiting", lab.edit(gce={"queue_minutes": 0.001}).project
+    chosen = dg.materialize(
+        study_assets(Plan(project)),
+        selection=["completions"],
+        partition_key="parent/tasks",
+        resources=resources(project),
+        instance=instance,
+        raise_on_error=False,
+    )
+    (job,) = project.store.records("jobs").values()
+    assert not chosen.success and [order["owner"] for order in job["task"]["orders"]] == ["completions/parent/tasks"]
+
+
+def test_the_doctor_tries_the_cloud_and_rents_nothing(lab, batch, monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "_gates", lambda *_: "tried elsewhere")
+    monkeypatch.setattr(doctor, "_rates", lambda *_: "tried elsewhere")
+    doctor.doctor(lab.project)
+    assert "ok      bucket: gs://lab/study can be written" in capsys.readouterr().out
+    batch.denied, batch.refusal = {"batch.jobs.create"}, "Batch API has not been used in project"
+    with pytest.raises(CtxqError, match="failed: Batch, permissions$"):
+        doctor.doctor(lab.project)
+    assert "you lack roles/batch.jobsEditor" in capsys.readouterr().out
+    with pytest.raises(CtxqError, match="cannot use gs://absent.*Create the bucket"):
+        check_bucket(open_store("gs://absent", "tiny"))
+    assert not batch.jobs and not list(batch.bucket.list_blobs())
 
 
 def test_a_refused_job_costs_nothing(lab, batch):
@@ -212,6 +308,53 @@ def test_a_bucket_is_read_a_layer_at_a_time(lab, batch, reference, monkeypatch):
     assert sum(size for name, size in read if name.endswith("safetensors")) < 0.25 * max(
         lab.project.store.blobs().values()
     )
+
+
+def test_the_readout_downloads_each_row_once_in_parallel_as_status_says(lab, batch, reference, monkeypatch):
+    lab.path.write_text(reference.path.read_text())
+    lab.edit(store="gs://lab/study").with_transfer().build("feature_packs_mix")
+    plan = Plan(lab.project)
+    cost = estimate(plan, plan.nodes)
+    assert any(line.startswith("To download from the bucket") for line in describe(lab.project, cost))
+    rows = {shard["files"]["rows"] for shard in lab.project.store.records("shards/rows").values()}
+    real, requests_made, threads = Bucket.read, Counter(), set()
+
+    def read(bucket, path, start=0, stop=None):
+        if stop and start > 8:  # a tensor, and no header
+            requests_made[path.removeprefix("blobs/"), start, stop] += 1
+            threads.add(threading.current_thread().name.rpartition("_")[2])
+        return real(bucket, path, start, stop)
+
+    monkeypatch.setattr(Bucket, "read", read)
+    lab.build("nulls")
+    assert {count for (file, *_), count in requests_made.items() if file in rows} == {1}
+    assert {"0", "1"} <= threads
+    downloaded = sum((stop - start) * count for (_, start, stop), count in requests_made.items())
+    assert cost.downloaded_bytes / 3 < downloaded < cost.downloaded_bytes
+
+
+@pytest.mark.parametrize(
+    ("settings", "interface"),
+    [
+        ({}, None),
+        (
+            {"external_address": False},
+            ("projects/tiny/global/networks/default", "projects/tiny/regions/us-central1/subnetworks/default", True),
+        ),
+        (
+            {"network": "projects/host/global/networks/lab", "subnetwork": "gpus"},
+            ("projects/host/global/networks/lab", "projects/host/regions/us-central1/subnetworks/gpus", False),
+        ),
+    ],
+)
+def test_a_job_asks_for_its_driver_and_its_network(batch, settings, interface):
+    batch.stuck, batch.stuck_in = "done", "SUCCEEDED"
+    rent(**settings)
+    policy = next(iter(batch.jobs.values()))["allocationPolicy"]
+    assert policy["instances"][0]["policy"]["accelerators"][0]["driverVersion"].startswith("580.")
+    interfaces = policy.get("network", {}).get("networkInterfaces", [])
+    found = [(one["network"], one["subnetwork"], one.get("noExternalIpAddress", False)) for one in interfaces]
+    assert found == ([interface] if interface else [])
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ class Fits:
         files = [nulls.files[layer_role("null", layer)] for layer in self.layers]
         names = {regime: "skill" if regime == self.regime else f"{regime}/skill" for regime in self.regimes}
         return {
-            regime: np.stack([self.store.tensor(file, name) for file in files])
+            regime: np.stack(list(self.store.each_tensor([(file, name) for file in files])))
             for regime, name in names.items()
             if name in self.store.tensor_names(files[0])
         }

@@ -10,6 +10,7 @@ from ctxq_assets.assets.views import VIEWS
 from ctxq_assets.assets.views.view import ViewNotes
 from ctxq_assets.assets.work.cost import check_disk
 from ctxq_assets.assets.work.estimate import estimate
+from ctxq_assets.commands.hardware import describe_hardware
 from ctxq_assets.commands.status import describe
 from ctxq_assets.commands.terminal import say, showing_progress
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP
@@ -19,6 +20,7 @@ from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import is_recorded, last_results
 from ctxq_assets.lineage.run import Run
 from ctxq_resources.errors import CtxqError, InputError
+from ctxq_resources.progress import Update, listening
 
 
 def run(project: Project, rounds: list[str], genres: list[str], until: str | None, yes: bool) -> None:
@@ -73,7 +75,7 @@ def _build(project: Project, scope: list[Node], yes: bool) -> list[Exception]:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     inputs = [node for node in scope if project.assets[node.asset].group == INPUTS_GROUP]
     # The lock is held throughout, so that a second command waits and then finds the work done.
-    with project.lock(), showing_progress(), open_instance(project.home) as instance:
+    with project.lock(), showing_progress(), listening(_say_news), open_instance(project.home) as instance:
         launch = Launch(project, Run(compute_resource(), scope))
         runner = Runner(lambda: study_assets(Plan(project)), launch, instance, {STARTED_BY_TAG: "ctxq run"}, say)
         try:
@@ -89,14 +91,22 @@ def _build(project: Project, scope: list[Node], yes: bool) -> list[Exception]:
             raise KeyboardInterrupt from None
 
 
+def _say_news(update: Update) -> None:
+    if update.is_news:
+        say(f"  {update}")
+
+
 def _weigh(plan: Plan, scope: list[Node], yes: bool) -> None:
     """Refuses work that would fill the disk, and asks before it rents anything."""
     cost, gce = estimate(plan, scope), plan.study.gce
     check_disk(plan.project, cost)
-    if gce and cost.gpu_hours:
-        say("\n".join(describe(plan.project, cost)))
-        if not (yes or (sys.stdin.isatty() and typer.confirm(f"Rent A100s in project {gce.project}?"))):
-            raise CtxqError("nothing more was rented. To go ahead, answer yes or pass --yes")
+    for line in describe_hardware(plan):
+        say(line)
+    if not (plan.study.remote and cost.gpu_hours):
+        return
+    say("\n".join(describe(plan.project, cost)))
+    if gce and not (yes or (sys.stdin.isatty() and typer.confirm(f"Rent A100s in project {gce.project}?"))):
+        raise CtxqError("nothing more was rented. To go ahead, answer yes or pass --yes")
 
 
 def _views_are_current(project: Project) -> bool:

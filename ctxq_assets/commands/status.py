@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from ctxq_assets.assets.inputs.stored import grid_of, prompts_node
 from ctxq_assets.assets.views import VIEWS
-from ctxq_assets.assets.work.cost import ASSUMPTIONS, Cost
+from ctxq_assets.assets.work.cost import Cost
 from ctxq_assets.assets.work.estimate import estimate
+from ctxq_assets.assets.work.readout import readout_remote
+from ctxq_assets.commands.hardware import describe_hardware
 from ctxq_assets.commands.terminal import say, size
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP, with_inputs_read
 from ctxq_assets.lineage.plan import Plan
@@ -13,7 +15,9 @@ from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import last_results
 from ctxq_assets.lineage.step import Step
 from ctxq_assets.stats.design import outlook
-from ctxq_resources.compute.ledger import START_UP_HOURS, hours_used, open_jobs
+from ctxq_assets.study.schema import Study
+from ctxq_resources.compute.ledger import hours_used, open_jobs
+from ctxq_resources.compute.rates import VLLM_SPEED_UP, rates_for
 
 STYLES = {"current": "green", "failed": "red", "blocked": "red"}
 
@@ -31,13 +35,12 @@ def status(project: Project) -> None:
                 say(f"  {sentence}")
     stored = size(sum(project.store.blobs().values()))
     say(f"The tables and report are {'current' if _views_show(plan) else 'behind'}. The store holds {stored}.")
-    for line in describe(project, estimate(ahead, ahead.nodes)):
+    for line in (*describe_hardware(ahead), *describe(project, estimate(ahead, ahead.nodes))):
         say(line)
 
 
 def describe(project: Project, cost: Cost) -> Iterator[str]:
     """Yields sentences on the work that is left, and on what it will cost."""
-    gce = project.study.gce
     if cost == Cost():
         yield "No cells are left to generate, capture or fit."
     else:
@@ -45,16 +48,42 @@ def describe(project: Project, cost: Cost) -> Iterator[str]:
         yield f"To capture: {cost.captured_cells:,} prompts, up to {cost.captured_tokens:,} tokens."
         yield f"To fit: {cost.fitted_layers:,} layers, and nulls for {cost.drawn_layers:,}, over all rounds and genres."
         yield f"To store: about {size(cost.stored_bytes)}."
+    if cost.downloaded_bytes:
+        yield f"To download from the bucket, for the read-out on this machine: up to {size(cost.downloaded_bytes)}."
     if cost.gpu_hours:
-        hours = f"about {cost.gpu_hours:.2f} GPU hours"
-        if gce:
-            machines = f"up to {gce.gpus} {gce.provisioning} VMs"
-            hours += f", and {START_UP_HOURS * 60:.0f} minutes for each of {machines} to start"
-        yield f"On an A100: {hours}. Assumed: {ASSUMPTIONS}."
-    if gce:
-        yield f"Of the cap of {gce.max_gpu_hours:g} GPU hours, {hours_used(project.store):.2f} are used."
+        yield from _time(project.study, cost.gpu_hours)
+    if remote := project.study.remote:
+        yield f"Of the cap of {remote.max_gpu_hours:g} GPU hours, {hours_used(project.store):.2f} are used."
         for job in open_jobs(project.store):
             yield f"Job {job} may still be running. `ctxq run` re-attaches to it, and Ctrl-C then cancels it."
+
+
+def _time(study: Study, hours: float) -> Iterator[str]:
+    """Yields how long the heavy work will take, and on what that figure rests."""
+    rates, remote = rates_for(study.remote), study.remote
+    amount = _duration(hours)
+    if rates.is_gpu:
+        amount = f"about {hours:.2f} GPU hours"
+        if remote:
+            amount += f", or {_duration(hours / remote.most_shares)} with all {remote.gpus} at work"
+        elif rates.measured_on:
+            amount += f", or {_duration(hours)}"
+    if gce := study.gce:
+        machines = f"up to {gce.gpus} {gce.provisioning} VMs"
+        amount += f", and {gce.start_up_hours * 60:.0f} minutes for each of {machines} to start"
+    left_out = "" if readout_remote(study) else " The read-out is not counted."
+    yield f"On {rates.device}: {amount}, if every answer runs to the cap.{left_out}"
+    source = "are assumed, not measured; `ctxq doctor` measures a machine's"
+    if rates.measured_on:
+        source = f"were measured by `ctxq doctor` on {rates.measured_on}"
+    figures = f"{rates.capture_tflops:.3g} TFLOP/s in capture and {rates.decode_tflops:.3g} in decoding"
+    yield f"Its rates, {figures}, {source}. vLLM is taken to decode {VLLM_SPEED_UP} times as fast."
+
+
+def _duration(hours: float) -> str:
+    if hours >= 1.5:
+        return f"{hours:.1f} hours"
+    return f"{hours * 60:.0f} minutes" if hours * 60 >= 1.5 else "a minute or less"
 
 
 def _list_partitions(plan: Plan, ahead: Plan) -> None:

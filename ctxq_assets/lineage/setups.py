@@ -9,7 +9,7 @@ from ctxq_assets.study.schema import Study
 from ctxq_resources.errors import InputError
 
 # These say where and when work runs, and decide no result.
-UNPINNED_SETTINGS = {"gce", "store", "schedule"}
+UNPINNED_SETTINGS = {"gce", "slurm", "store", "schedule"}
 # These are written out in full, so that a later release's defaults cannot move a pin.
 SPELT_OUT_SETTINGS = {"generation", "readout", "seed", "regeneration"}
 

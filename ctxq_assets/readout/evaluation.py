@@ -12,6 +12,7 @@ import torch
 from ctxq_assets.readout.arms import LADDER, RULES, Arm, Blend, Selection, parts_of
 from ctxq_assets.readout.arrays import as_labels, checked_grid, checked_permutations, side_by_side
 from ctxq_assets.readout.fold import training_sets
+from ctxq_assets.readout.parallel import computing_on
 from ctxq_assets.readout.permutations import PERMUTE, CellPermutations, Permutations, draw_permutations
 from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.scores import Readout, reduce_targets
@@ -65,6 +66,7 @@ def evaluate(
     family_folds: int | None = MOST_FAMILY_FOLDS,
     bootstrap: int = 2000,
     seed: int = 42,
+    device: str | torch.device | None = None,
 ) -> Evaluation:
     """Returns the held-out skill of ridge read-outs, with permutation nulls. Arrays may be NumPy's or torch's.
 
@@ -83,6 +85,7 @@ def evaluate(
         query_groups: a label for each query; those that share one are permuted and resampled together.
         train_groups: the same for the queries of `train_on`.
         family_folds: the most folds to deal the families into. With None, each has its own.
+        device: where to compute, such as "cpu" or "cuda:1". By default, the GPU if there is one.
     """
     chosen = _checked_arms(arms)
     _check_settings(rank, selection, regime, transfer=train_on is not None)
@@ -111,13 +114,14 @@ def evaluate(
 
     folds = layout.folds(regime)
     sets = training_sets(layout, folds, chosen, selection)
-    reduced, ambient = reduce_targets(CellRows(grid, layout, rank, standardise=False), folds)
-    coordinates = {part: reduce_feature(arrays[part], layout, rank, sets[part]) for part in parts}
-    readout = Readout(layout, folds, reduced, coordinates, chosen, selection)
-    scores = readout.fit()
-    if not scores.ss_tot.sum():
-        raise InputError("`targets` do not vary, so skill is undefined")
-    null, errors = dict(zip(chosen, readout.null(draws))), dict(zip(chosen, scores.ss_res))
+    with computing_on(device):
+        reduced, ambient = reduce_targets(CellRows(grid, layout, rank, standardise=False), folds)
+        coordinates = {part: reduce_feature(arrays[part], layout, rank, sets[part]) for part in parts}
+        readout = Readout(layout, folds, reduced, coordinates, chosen, selection)
+        scores = readout.fit()
+        if not scores.ss_tot.sum():
+            raise InputError("`targets` do not vary, so skill is undefined")
+        null, errors = dict(zip(chosen, readout.null(draws))), dict(zip(chosen, scores.ss_res))
     skills = {arm: skill(errors[arm], scores.ss_tot) for arm in chosen}
     ladders = 1 - scores.ladder / scores.ss_tot.sum()
     blends = {name for name, arm in chosen.items() if isinstance(arm, Blend)}

@@ -1,30 +1,68 @@
-"""Folds are independent, and their matrices are too small to divide well. So each core takes whole folds."""
+"""Where the read-out computes. Folds are independent, and too small to divide well, so each core takes whole folds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
+
+from ctxq_resources.errors import InputError
 
 MOST_WORKERS = 8  # past this, the interpreter's lock is the limit, and each worker takes more cores instead
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
+
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Returns the device that `computing_on` has chosen, and otherwise the GPU if there is one."""
+    return _chosen.get() or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def computing_on(device: str | torch.device | None) -> Iterator[None]:
+    """Runs the read-out on a device, with TF32 off: it would leave a float32 product three digits."""
+    token = _chosen.set(default_device() if device is None else _usable(device))
+    matmul = torch.backends.cuda.matmul
+    had_tf32 = matmul.fp32_precision == "tf32"
+    if had_tf32:
+        matmul.allow_tf32 = False
+    try:
+        yield
+    finally:
+        if had_tf32:
+            matmul.allow_tf32 = True
+        _chosen.reset(token)
+
+
+def _usable(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        if device.type not in ("cpu", "cuda"):
+            raise RuntimeError("the read-out needs float64, and runs on `cpu` or `cuda`")
+        torch.empty(1, device=device)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"`device` cannot be {name!r}: {error}") from error
+    return device
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    cores = torch.get_num_threads()
-    workers = min(cores, MOST_WORKERS) if default_device().type == "cpu" else 1
+    cores, device = torch.get_num_threads(), default_device()
+    workers = min(cores, MOST_WORKERS) if device.type == "cpu" else 1
+
+    def start() -> None:
+        torch.set_num_threads(cores // workers)
+        _chosen.set(device)
 
     def run(item: Item) -> Result:
         with torch.inference_mode():
             return function(item)
 
     try:
-        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,)) as pool:
+        with ThreadPoolExecutor(workers, initializer=start) as pool:
             return list(pool.map(run, items))
     finally:
         torch.set_num_threads(cores)

@@ -93,9 +93,16 @@ class Readout:
         def draw_fold(index: int) -> tuple[np.ndarray, np.ndarray]:
             solver = self.solver(self.folds[index], torch.float32)
             excess, total = np.empty((len(self.arms), len(permutations))), np.empty(len(permutations))
-            for numbers, draws in permuted.batches(index, solver.batch_size):
-                excess[:, numbers], total[numbers] = (values.cpu().numpy() for values in solver.errors(draws))
-            return excess, total
+            size = min(solver.batch_size, len(permutations))
+            while True:
+                try:
+                    for numbers, draws in permuted.batches(index, size):
+                        excess[:, numbers], total[numbers] = (values.cpu().numpy() for values in solver.errors(draws))
+                    return excess, total
+                except torch.OutOfMemoryError:
+                    if size == 1:
+                        raise
+                    size //= 2
 
         excess, total = (np.sum(values, 0) for values in zip(*each(draw_fold, range(len(self.folds)))))
         return -excess / total

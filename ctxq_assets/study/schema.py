@@ -9,7 +9,7 @@ from ctxq_assets.study.model import Generation, Model
 from ctxq_assets.study.readout import Readout, Selection
 from ctxq_assets.study.sources import Genre, Source
 from ctxq_assets.study.traits import Trait, TraitName
-from ctxq_resources.compute.settings import GceSettings
+from ctxq_resources.compute.settings import GceSettings, Remote, SlurmSettings
 
 Part = Literal["ctx", "qry_i", "qry_ii", "qry_iii", "full", "qry_mix"]
 
@@ -65,6 +65,18 @@ class Study(Block):
     schedule: str = Field("0 2 * * *", pattern=r"^(@\w+|\S+( +\S+){4})$")
     store: str | None = Field(None, pattern=r"^gs://[a-z0-9]")
     gce: GceSettings | None = None
+    slurm: SlurmSettings | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.slurm and (self.gce or self.store):
+            raise ValueError("with `slurm`, the store lies in the home that the nodes share. Drop `gce` and `store`")
+        return self
+
+    @property
+    def remote(self) -> Remote | None:
+        """Returns the settings of the other machines that do the heavy work, if any do."""
+        return self.gce or self.slurm
 
     @property
     def lacks_last_layer(self) -> bool:

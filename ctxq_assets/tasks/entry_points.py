@@ -10,6 +10,10 @@ from ctxq_resources.store.files import Store
 
 
 class ModelTask(Task):
+    memory_remedy = (
+        "Shorten the longest context, or spread the model over more GPUs with `model: {name: ..., device_map: auto}`"
+    )
+
     orders: list[ModelOrder]
     location: Location | None  # with none, the model's files come from the store
     device_map: str | None = None
@@ -23,6 +27,8 @@ class ModelTask(Task):
 
 
 class ReadoutTask(Task):
+    memory_remedy = "Lower `readout.rank`, or fit on the CPU with CUDA_VISIBLE_DEVICES set to nothing"
+
     orders: list[ReadoutOrder]
 
     def work(self, store: Store, share: Share) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, RULES, Blend, Selection
 from ctxq_assets.readout.fold import training_sets
-from ctxq_assets.readout.parallel import default_device
+from ctxq_assets.readout.parallel import computing_on, default_device
 from ctxq_assets.readout.permutations import draw_permutations
 from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.ridge_gate import ridge_gate
@@ -32,28 +34,37 @@ Reduced = dict[str, dict[str, Tensor]]  # by part, then by the key of the traini
 
 
 @torch.inference_mode()
+@computing_on(None)
 def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None:
     """Does one machine's share of the orders. Shares divide the layers."""
     release()
     layers = sorted({layer for order in orders for layer in order.layers})[share.index :: share.count]
 
-    def batches(missing: list[set[int]]) -> list[tuple[int, list[ReadoutOrder]]]:
-        together: dict[tuple[str, int], list[ReadoutOrder]] = {}
-        for order, left in zip(orders, missing):
-            for layer in sorted(left.intersection(layers)):
-                together.setdefault((order.footing, layer), []).append(order)
-        return [(layer, batch) for (_, layer), batch in together.items()]
+    def batches(missing: list[set[int]]) -> list[tuple[int, tuple[int, ...]]]:
+        """Returns, layer by layer, the indices of the orders that can be computed together."""
+        together: dict[tuple[int, str], list[int]] = {}
+        for layer in layers:
+            for index, left in enumerate(missing):
+                if layer in left:
+                    together.setdefault((layer, orders[index].footing), []).append(index)
+        return [(layer, tuple(batch)) for (layer, _), batch in together.items()]
+
+    @cache
+    def joint(batch: tuple[int, ...]) -> Joint:
+        return Joint(store, [orders[index] for index in batch])
 
     if fits := batches([order.unfitted(store) for order in orders]):
         gate, tracker = ridge_gate(), Tracker("Fitting", len(fits))
         enforce([gate])
-        for layer, batch in fits:
-            _fit_layer(Joint(store, batch), layer, gate)
-            tracker.advance()
+        for layer, of_one_layer in groupby(fits, key=lambda fit: fit[0]):
+            with store.remembering():  # rounds and genres share much of a layer's rows
+                for _, batch in of_one_layer:
+                    _fit_layer(joint(batch), layer, gate)
+                    tracker.advance()
     nulls = batches([order.undrawn(store) for order in orders])
     tracker = Tracker("Drawing nulls", len(nulls))
     for layer, batch in nulls:
-        _draw_layer(Joint(store, batch), layer)
+        _draw_layer(joint(batch), layer)
         tracker.advance()
 
 
@@ -130,9 +141,9 @@ def _draw_layer(joint: Joint, layer: int) -> None:
         files = order.fit_shelf(store).get(str(layer))["files"]
         for part in (TARGET, *order.parts):
             known = reduced.setdefault(TARGET if part == TARGET else joint.name(order, part), {})
-            for key in store.tensor_names(files[part]):
-                if key not in known:
-                    known[key] = torch.tensor(store.tensor(files[part], key), device=default_device())
+            keys = [key for key in store.tensor_names(files[part]) if key not in known]
+            for key, values in zip(keys, store.each_tensor([(files[part], key) for key in keys]), strict=True):
+                known[key] = torch.tensor(values, device=default_device())
     spec, skills = nulls.spec, {}
     for regime in joint.regimes_with_nulls:
         readout = Readout(layout, layout.folds(regime), reduced[TARGET], reduced, joint.arms, joint.fit.selection)

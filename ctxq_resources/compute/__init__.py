@@ -1,1 +1,1 @@
-"""Run a task here or on Compute Engine."""
+"""Run a task here, on Compute Engine or on a Slurm cluster."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from ctxq_resources.compute.settings import GceSettings
+from ctxq_resources.compute.settings import Remote
 from ctxq_resources.compute.task import Share, Task
 from ctxq_resources.store.files import Store
 
@@ -13,6 +13,10 @@ class Compute(Protocol):
     def rented(self) -> bool:
         """Says whether a job there is slow to start and is paid for, so that it should take all the work it can."""
 
+    @property
+    def shares_files(self) -> bool:
+        """Says whether a task there sees this machine's folders."""
+
     def run(self, task: Task) -> None:
         """Returns once all of the task's shares have ended."""
 
@@ -21,7 +25,7 @@ class Compute(Protocol):
 
 
 class Machines(Protocol):
-    def compute(self, store: Store, gce: GceSettings | None) -> Compute:
+    def compute(self, store: Store, remote: Remote | None) -> Compute:
         """Returns the place where a study with these settings runs its tasks."""
 
 
@@ -31,6 +35,7 @@ class Local:
 
     store: Store
     rented = False
+    shares_files = True
 
     def run(self, task: Task) -> None:
         task.run(self.store, Share())
@@ -42,5 +47,5 @@ class Local:
 class ThisMachine:
     """It rents nothing, whatever the study says."""
 
-    def compute(self, store: Store, gce: GceSettings | None) -> Compute:
+    def compute(self, store: Store, remote: Remote | None) -> Compute:
         return Local(store)

@@ -3,21 +3,25 @@
 import dagster as dg
 
 from ctxq_resources.compute.protocol import Compute, Local
-from ctxq_resources.compute.settings import GceSettings
+from ctxq_resources.compute.settings import GceSettings, Remote
 from ctxq_resources.store.files import Store
 
 
 class ComputeResource(dg.ConfigurableResource):
-    """Runs a task on this machine, or on GCE A100s through Cloud Batch.
+    """Runs a task on this machine, on GCE A100s through Cloud Batch, or on a Slurm cluster.
 
-    The cloud settings come from the study file on each call, so no run configuration can lift the cap.
+    The settings come from the study file on each call, so no run configuration can lift the cap.
     """
 
     poll_seconds: float = 15
 
-    def compute(self, store: Store, gce: GceSettings | None) -> Compute:
-        if gce is None:
+    def compute(self, store: Store, remote: Remote | None) -> Compute:
+        if remote is None:
             return Local(store)
-        from ctxq_resources.compute.batch import Batch
+        if isinstance(remote, GceSettings):
+            from ctxq_resources.compute.gce.batch import Batch
 
-        return Batch(store, gce, self.poll_seconds)
+            return Batch(store, remote, self.poll_seconds)
+        from ctxq_resources.compute.slurm.cluster import Cluster
+
+        return Cluster(store, remote, self.poll_seconds)

@@ -1,7 +1,8 @@
-"""A task is heavy work that needs only the store, so it is the same here and on a VM."""
+"""A task is heavy work that needs only the store, so it is the same here and on other machines."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,13 +18,26 @@ class Share:
     count: int = 1
 
 
+@dataclass(frozen=True)
+class HubRepository:
+    """A model or an adapter that a task loads from the Hugging Face hub."""
+
+    name: str
+    commit: str | None
+    config: str = "config.json"  # a file that it is sure to hold
+
+
 class Task(BaseModel, ABC):
     """A subclass's fields travel to a worker as JSON."""
 
     model_config = ConfigDict(frozen=True)
 
+    memory_remedy: ClassVar[str] = "Use a GPU with more"
+
     most_shares: int = 1
     gpu_hours: float = 0  # an estimate, without start-up
+    repositories: list[HubRepository] = []
+    uses_vllm: bool = False
 
     @property
     def entry_point(self) -> str:
@@ -41,6 +55,5 @@ class Task(BaseModel, ABC):
             self.work(store, share)
         except torch.OutOfMemoryError as error:
             raise CtxqError(
-                "even the smallest batch does not fit in GPU memory. Shorten the longest context, or spread the "
-                "model over more GPUs with `model: {name: ..., device_map: auto}`. Finished work is kept"
+                f"even the smallest batch does not fit in GPU memory. {self.memory_remedy}. Finished work is kept"
             ) from error

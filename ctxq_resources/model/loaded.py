@@ -172,13 +172,17 @@ class LoadedModel:
                 self.batch_tokens = int(min(self.batch_tokens, sum(map(cost, batch))) // 2)
 
 
+def pin_kernels() -> None:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False  # float32 is meant
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles anew for each length of sequence
+
+
 def load(identity: ModelIdentity, location: Location, device_map: str | None = None) -> LoadedModel:
     """Return the model that is in memory, if it is this one. Otherwise load this one in its place."""
     key = identity.numerics, device_map
     if key not in resident:
         release()
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False  # float32 is meant
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles anew for each length of sequence
+        pin_kernels()
         device = "cuda" if torch.cuda.is_available() else None
         resident[key] = LoadedModel(load_network(identity, location, device_map or device))
     return resident[key]

@@ -187,8 +187,12 @@ def _window(config: Any) -> int | None:
 
 
 def _dtype(request: Request) -> str:
-    """Never choose float16, which overflows on some models, nor bfloat16 on a CPU, where it is mostly slow."""
     if request.dtype != "auto":
         return request.dtype
-    local_card = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if request.rented_gpu or local_card else "float32"
+    return "bfloat16" if request.rented_gpu else usual_dtype()
+
+
+def usual_dtype() -> str:
+    """Never choose float16, which overflows on some models, nor bfloat16 on a CPU, where it is mostly slow."""
+    fast = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if fast else "float32"

@@ -12,6 +12,7 @@ from ctxq_resources.errors import StoreError
 
 class Backend(Protocol):
     address: str
+    is_remote: bool  # each request is a round trip
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
         """Raises FileNotFoundError."""
@@ -44,6 +45,8 @@ def write_atomically(path: Path, data: bytes, scratch: Path | None = None) -> No
 
 
 class Folder:
+    is_remote = False
+
     def __init__(self, root: Path) -> None:
         self.root, self.address = root, str(root)
 
@@ -74,7 +77,7 @@ class Overlay:
     """Reads through to another backend and keeps every change in memory, for a trial that leaves no trace."""
 
     def __init__(self, under: Backend) -> None:
-        self.under, self.address = under, under.address
+        self.under, self.address, self.is_remote = under, under.address, under.is_remote
         self.changed: dict[str, bytes | None] = {}
 
     def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
@@ -99,6 +102,8 @@ class Overlay:
 
 class Bucket:
     """A prefix in Cloud Storage, where an upload is atomic."""
+
+    is_remote = True
 
     def __init__(self, client: Any, address: str) -> None:
         from google.api_core import exceptions

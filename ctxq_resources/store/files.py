@@ -5,8 +5,9 @@ then be read and verified alone.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +21,7 @@ FORMAT = 2
 RECORD_FOLDERS = ("revisions", "recipes", "attempts", "shards", "pins", "studies", "models", "jobs")
 DTYPES = {"F32": np.float32, "F64": np.float64, "I32": np.int32, "I64": np.int64, "BOOL": np.bool_}
 LONGEST_HEADER = 10**8
+PARALLEL_REQUESTS = 10  # the connections that Cloud Storage's client keeps open
 
 
 class Store:
@@ -27,6 +29,7 @@ class Store:
         self.backend = self.lasting_backend = backend
         self.before_writing: Callable[[], None] | None = None
         self._headers: dict[str, tuple[int, dict[str, Any], dict[str, str]]] = {}
+        self._remembered: dict[tuple[str, str], np.ndarray] | None = None
         self._read_format()
 
     def _read_format(self) -> None:
@@ -100,7 +103,7 @@ class Store:
 
     def records(self, folder: str) -> dict[str, Any]:
         names = sorted(path.removesuffix(".json") for path in self.backend.sizes(folder))
-        with ThreadPoolExecutor(8) as pool:  # in a bucket, each is a round trip
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:  # in a bucket, each is a round trip
             return {name: body for name, body in zip(names, pool.map(self.record, names)) if body is not None}
 
     def drop_record(self, name: str) -> None:
@@ -136,8 +139,9 @@ class Store:
 
     def _header(self, name: str) -> tuple[int, dict[str, Any], dict[str, str]]:
         if name not in self._headers:
-            end = 8 + min(int.from_bytes(self._read(f"blobs/{name}", 0, 8), "little"), LONGEST_HEADER)
-            data = self._read(f"blobs/{name}", 0, end)
+            length = self._read(f"blobs/{name}", 0, 8)
+            end = 8 + min(int.from_bytes(length, "little"), LONGEST_HEADER)
+            data = length + self._read(f"blobs/{name}", 8, end) if end > 8 else length
             if not name.startswith(digest_bytes(data)):
                 self.corrupt(f"blobs/{name}")
             entries = json.loads(data[8:])
@@ -146,6 +150,31 @@ class Store:
 
     def tensor(self, name: str, key: str) -> np.ndarray:
         """Returns one verified tensor of a file, as a read-only array."""
+        if self._remembered is None:
+            return self._read_tensor(name, key)
+        if (name, key) not in self._remembered:
+            self._remembered[name, key] = self._read_tensor(name, key)
+        return self._remembered[name, key]
+
+    def each_tensor(self, wanted: Sequence[tuple[str, str]]) -> Iterator[np.ndarray]:
+        """Yields the tensor of each (file, key). From a bucket, they are read in parallel."""
+        if not self.backend.is_remote:
+            yield from (self.tensor(name, key) for name, key in wanted)
+            return
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            list(pool.map(self._header, {name for name, _ in wanted}))
+            yield from pool.map(lambda pair: self.tensor(*pair), wanted)
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Keeps each tensor that comes from a bucket in memory until the block ends, so that none comes twice."""
+        self._remembered = {} if self.backend.is_remote else None
+        try:
+            yield
+        finally:
+            self._remembered = None
+
+    def _read_tensor(self, name: str, key: str) -> np.ndarray:
         offset, entries, checksums = self._header(name)
         start, stop = entries[key]["data_offsets"]
         data = self._read(f"blobs/{name}", offset + start, offset + stop) if stop > start else b""
@@ -157,7 +186,8 @@ class Store:
         return list(self._header(name)[1])
 
     def tensors(self, name: str) -> dict[str, np.ndarray]:
-        return {key: self.tensor(name, key) for key in self.tensor_names(name)}
+        keys = self.tensor_names(name)
+        return dict(zip(keys, self.each_tensor([(name, key) for key in keys]), strict=True))
 
     def unverified_row(self, name: str, key: str, row: int) -> np.ndarray:
         """Returns one row of a float32 matrix, for a gate: corruption can fail it, but never reach a result."""

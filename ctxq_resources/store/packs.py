@@ -32,11 +32,10 @@ class PackedPart:
         return [(key, Place(self.files[shard], row)) for key, shard, row in cells if key]
 
     def layer(self, store: Store, layer: int) -> np.ndarray:
-        """(contexts or 1, queries or 1, hidden), NaN at missing cells."""
+        """Returns (contexts or 1, queries or 1, hidden), which is NaN at missing cells."""
         shard, row = np.array(self.shard), np.array(self.row)
         grid = np.empty(0, np.float32)
-        for index, file in enumerate(self.files):
-            rows = store.tensor(file, f"{self.group}/{layer}")
+        for index, rows in enumerate(store.each_tensor([(file, f"{self.group}/{layer}") for file in self.files])):
             if not index:
                 grid = np.empty((*shard.shape, rows.shape[1]), np.float32)
             grid[shard == index] = rows[row[shard == index]]

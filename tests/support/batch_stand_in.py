@@ -37,6 +37,9 @@ class BatchStandIn(ThreadingHTTPServer):
         self.jobs, self.attempts = {}, 0
         self.replies = []  # error codes to answer with first
         self.stuck = None  # the event of a job that never leaves the queue
+        self.stuck_in = "QUEUED"  # or SCHEDULED, where a job waits for stock; or FAILED, if it gave up unstarted
+        self.vm_variables = {"CTXQ_STAND_IN_VM": "1", "PIP_NO_INDEX": "1"}
+        self.denied = set()  # the permissions that the user lacks
         self.refusal = None  # why no job is accepted
         self.lose_reply = False  # a job is created, and its creator hears 503
         self.interference = lambda: None  # returns the exit code with which to end a running task
@@ -44,7 +47,7 @@ class BatchStandIn(ThreadingHTTPServer):
 
     @property
     def unfinished(self):
-        return [name for name, job in self.jobs.items() if job["status"]["state"] in ("QUEUED", "RUNNING")]
+        return [name for name, job in self.jobs.items() if job["status"]["state"] in ("QUEUED", "SCHEDULED", "RUNNING")]
 
     def create(self, name, body):
         job = json.loads(
@@ -56,7 +59,8 @@ class BatchStandIn(ThreadingHTTPServer):
         assert re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name.rpartition("/")[2])
         self.jobs[name] = job | {
             "name": name,
-            "status": {"state": "QUEUED", "statusEvents": [{"description": self.stuck or ""}]},
+            "uid": "uid-7",
+            "status": {"state": self.stuck_in, "statusEvents": [{"description": self.stuck or ""}]},
         }
         if not self.stuck:
             threading.Thread(target=self.execute, args=(self.jobs[name],), daemon=True).start()
@@ -64,6 +68,7 @@ class BatchStandIn(ThreadingHTTPServer):
     def execute(self, job):
         group, status, started = job["taskGroups"][0], job["status"], time.time()
         status["state"], count = "RUNNING", int(group["taskCount"])
+        status["statusEvents"] = [{"description": "Job state is set from SCHEDULED to RUNNING"}]
         with ThreadPoolExecutor(count) as pool:
             failures = [
                 code
@@ -77,7 +82,7 @@ class BatchStandIn(ThreadingHTTPServer):
     def task(self, spec, status, index, count):
         container = spec["runnables"][0]["container"]
         assert container["entrypoint"] == "python3"
-        variables = {"BATCH_TASK_INDEX": str(index), "BATCH_TASK_COUNT": str(count), "PIP_NO_INDEX": "1"}
+        variables = {"BATCH_TASK_INDEX": str(index), "BATCH_TASK_COUNT": str(count)} | self.vm_variables
         for _ in range(spec.get("maxRetryCount", 0) + 1):
             self.attempts, code = self.attempts + 1, None
             with tempfile.TemporaryDirectory() as folder:
@@ -112,6 +117,10 @@ class Handler(BaseHTTPRequestHandler):
         assert "Authorization" not in self.headers
         if server.replies:
             return self.reply(server.replies.pop(0), "try again")
+        if action == "testIamPermissions":
+            return self.reply(200, {"permissions": sorted(set(json.loads(body)["permissions"]) - server.denied)})
+        if name.endswith("/jobs") and self.command == "GET":
+            return self.reply(*((403, server.refusal) if server.refusal else (200, {})))
         if name.endswith("/jobs"):
             name = f"{name}/{parse_qs(url.query)['jobId'][0]}"
             if server.refusal or name in server.jobs:

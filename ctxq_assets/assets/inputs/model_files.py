@@ -4,8 +4,11 @@ from dataclasses import asdict
 
 from ctxq_assets.lineage.fingerprints import Fingerprints
 from ctxq_assets.lineage.project import Project
+from ctxq_assets.study.schema import Study
+from ctxq_resources.compute.task import HubRepository
 from ctxq_resources.model.folders import Folders
-from ctxq_resources.model.identity import Location, ModelIdentity
+from ctxq_resources.model.identity import ADAPTER_CONFIG, CONFIG, Location, ModelIdentity
+from ctxq_resources.model.vllm_engine import has_vllm
 from ctxq_resources.store.hashing import digest
 
 TEMPLATE_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
@@ -18,7 +21,12 @@ def _folders(project: Project) -> Folders:
 def model_fingerprint(project: Project) -> str:
     model = project.study.model
     files = _folders(project).fingerprints(model.name, model.adapter), _template_hashes(project)
-    return digest(model.model_dump(exclude={"device_map"}), *files, bool(project.study.gce))
+    return digest(model.model_dump(exclude={"device_map"}), *files, _gpus_elsewhere(project.study))
+
+
+def _gpus_elsewhere(study: Study) -> bool:
+    """Says whether the model will run on GPUs that the machine which resolves it need not have."""
+    return study.remote is not None and study.remote.has_gpus
 
 
 def _template_hashes(project: Project) -> list[str]:
@@ -37,6 +45,14 @@ def model_location(project: Project, model: ModelIdentity) -> Location:
     return _folders(project).locate(model)
 
 
+def repositories_of(model: ModelIdentity) -> list[HubRepository]:
+    """Lists what of a model and its adapter comes from the hub."""
+    repositories = [] if model.hashes else [HubRepository(model.name, model.commit, CONFIG)]
+    if model.adapter and not model.adapter.hashes:
+        repositories.append(HubRepository(model.adapter.name, model.adapter.commit, ADAPTER_CONFIG))
+    return repositories
+
+
 class StudyModel:
     """The study's model is resolved once and stored, so that its results stay current on any machine."""
 
@@ -52,7 +68,7 @@ class StudyModel:
         return identity, self.folders.locate(identity)
 
     def _identity(self) -> ModelIdentity:
-        spec, rented = self.spec, bool(self.project.study.gce)
+        spec, rented = self.spec, _gpus_elsewhere(self.project.study)
         record = self.project.store.record(self.record)
         stored = ModelIdentity.of(record) if record and (record["for_gpu"] or not rented) else None
         if stored and stored.architecture:
@@ -60,12 +76,15 @@ class StudyModel:
 
         from ctxq_resources.model.resolving import Request, completed, resolve
 
+        engine = spec.engine
+        if engine == "auto" and self.project.study.slurm and not has_vllm():  # the nodes run this very environment
+            engine = "transformers"
         request = Request(
             name=spec.name,
             revision=spec.revision,
             adapter=spec.adapter,
             dtype=spec.dtype,
-            engine=spec.engine,
+            engine=engine,
             remote_code=spec.trust_remote_code,
             rented_gpu=rented,
         )

@@ -1,21 +1,16 @@
 """What work will cost, before any of it is done."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from ctxq_assets.lineage.project import Project
 from ctxq_assets.tasks.backlog import Backlog
+from ctxq_assets.tasks.model_order import ModelOrder
+from ctxq_resources.compute.rates import rates_for
 from ctxq_resources.errors import InputError
 from ctxq_resources.model.reads import by_prefix, passes_for
 from ctxq_resources.store.backends import Folder
-
-PREFILL_TFLOPS = 120
-DECODE_TFLOPS = {"vllm": 40, "transformers": 10}
-ASSUMPTIONS = (
-    f"every answer runs to the cap; an A100 sustains {PREFILL_TFLOPS} TFLOP/s in capture and "
-    f"{DECODE_TFLOPS['vllm']} in vLLM's decoding ({DECODE_TFLOPS['transformers']} in Transformers'). "
-    "These rates are not measured"
-)
 
 
 @dataclass(frozen=True)
@@ -27,14 +22,16 @@ class Cost:
     fitted_layers: int = 0
     drawn_layers: int = 0
     stored_bytes: int = 0
-    gpu_hours: float = 0
+    downloaded_bytes: int = 0  # from a bucket to this machine
+    gpu_hours: float = 0  # or, on a machine with no GPU whose rates are measured, its hours
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(*(own + more for own, more in zip(astuple(self), astuple(other))))
 
 
-def model_cost(backlog: Backlog) -> Cost:
-    """Prices a backlog as if every answer ran to its cap."""
+def model_cost(project: Project, orders: Sequence[ModelOrder]) -> Cost:
+    """Prices what the store lacks of these orders, as if every answer ran to its cap."""
+    backlog = Backlog(project.store, orders)
     model, reads = backlog.model, backlog.uncaptured()
     prompts = [(prompt, work.decoding.max_tokens) for work in backlog.unanswered() for prompt in work.prompts]
     generated = sum(cap for _, cap in prompts)
@@ -46,15 +43,13 @@ def model_cost(backlog: Backlog) -> Cost:
         # A prompt's own reads will ride along with its answer's pass.
         tails += [(prefix, len(one.tail)) for one in passes if (prefix, one.tail) not in awaited]
     captured = sum(length for _, length in tails) + sum(len(prefix) for prefix in {prefix for prefix, _ in tails})
-    teraflop_a_token = 2e-12 * model.parameters
-    seconds = teraflop_a_token * (captured / PREFILL_TFLOPS + generated / DECODE_TFLOPS[model.engine])
     return Cost(
         generated_cells=len(prompts),
         generated_tokens=generated,
         captured_cells=len(tails),
         captured_tokens=captured,
         stored_bytes=(len(reads) + len(prompts)) * model.layers * model.hidden * 4,
-        gpu_hours=seconds / 3600,
+        gpu_hours=rates_for(project.study.remote).hours(model.parameters, captured, generated, model.engine),
     )
 
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from ctxq_assets.assets.inputs.limits import check_limits
-from ctxq_assets.assets.inputs.model_files import model_location
+from ctxq_assets.assets.inputs.model_files import model_location, repositories_of
 from ctxq_assets.assets.inputs.stored import grid_of, prompt_facts, prompts_node, prompts_of
 from ctxq_assets.assets.work.cost import Cost, check_disk, model_cost
 from ctxq_assets.lineage.asset import Asset
@@ -63,7 +63,7 @@ def order_of(step: Step) -> ModelOrder:
 def complete(asset: ModelAsset, step: Step, run: Run) -> ModelOrder:
     """Returns the partition's order, once the store holds all of it."""
     check_limits(step)
-    compute = run.machines.compute(step.store, step.project.study.gce)
+    compute = run.machines.compute(step.store, step.project.study.remote)
     compute.reattach()
     order = asset.order(step)
     own = Backlog(step.store, [order])
@@ -71,8 +71,9 @@ def complete(asset: ModelAsset, step: Step, run: Run) -> ModelOrder:
     lacks_results = bool(own.unanswered() or set(uncaptured) - asset.reads_for_gates(step))
     lacks_gates = bool(uncaptured or own.untried_masks())
     if compute.rented and not lacks_results:
-        if lacks_gates:  # a gate alone never rents a GPU
-            _run_task(step, [order.model_copy(update={"again": []})], Local(step.store))
+        if lacks_gates:  # a gate alone never rents a VM; but a cluster's login node is no place for a model
+            place = compute if compute.shares_files else Local(step.store)
+            _run_task(step, [order.model_copy(update={"again": []})], place)
     elif lacks_results or lacks_gates or own.unanswered(again=True) or own.uncaptured(again=True):
 
         def job(steps: Sequence[Step]) -> None:
@@ -89,15 +90,15 @@ def cost_of(steps: Sequence[Step]) -> Cost:
     by_model: dict[str, list[ModelOrder]] = {}
     for step in steps:
         by_model.setdefault(prompt_facts(step).model, []).append(order_of(step))
-    return sum((model_cost(Backlog(steps[0].store, orders)) for orders in by_model.values()), Cost())
+    return sum((model_cost(steps[0].project, orders) for orders in by_model.values()), Cost())
 
 
 def _run_task(step: Step, orders: list[ModelOrder], compute: Compute) -> None:
     project, grid = step.project, grid_of(step)
-    cost = model_cost(Backlog(step.store, orders))
+    cost = model_cost(project, orders)
     check_disk(project, cost)
     location = model_location(project, grid.model)
-    shipped = compute.rented
+    shipped = not compute.shares_files
     if shipped:
         ship_model(step.store, grid.model, location)
     task = ModelTask(
@@ -106,8 +107,19 @@ def _run_task(step: Step, orders: list[ModelOrder], compute: Compute) -> None:
         device_map=project.study.model.device_map,
         most_shares=max(1, min(len(grid.contexts), cost.captured_cells // CELLS_WORTH_A_VM)),
         gpu_hours=cost.gpu_hours,
+        repositories=repositories_of(grid.model),
+        uses_vllm=grid.model.engine == "vllm",
     )
     compute.run(task)
+
+
+def _may_be_built(step: Step, run: Run) -> bool:
+    """Says whether the run may try a step, now or once it has retried the failures that block it."""
+    if step.state.status != "blocked":
+        return run.may_try(step.state)
+    inputs = [Step(step.states, node) for node in step.asset.inputs(step.node, step.study, step.round)]
+    blockers = [one for one in inputs if one.state.status in ("failed", "blocked")]
+    return bool(blockers) and all(one.node in run.scope and _may_be_built(one, run) for one in blockers)
 
 
 def _companions(step: Step, run: Run, rented: bool) -> list[Step]:
@@ -117,7 +129,7 @@ def _companions(step: Step, run: Run, rented: bool) -> list[Step]:
         other
         for other in step.others()
         if isinstance(other.asset, ModelAsset)
-        and run.may_try(other.state)
+        and _may_be_built(other, run)
         and other.find(prompts_node(other.node.genre))
         and prompt_facts(other).model == model
     ]

@@ -11,8 +11,10 @@ from ctxq_assets.lineage.asset import Asset
 from ctxq_assets.lineage.build import share_job
 from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.schema import Study
 from ctxq_assets.tasks.entry_points import ReadoutTask
 from ctxq_assets.tasks.readout_order import ReadoutOrder
+from ctxq_resources.compute.settings import Remote
 from ctxq_resources.errors import CtxqError
 from ctxq_resources.store.shards import Shelf
 
@@ -37,18 +39,25 @@ def layer_count(step: Step) -> int:
 
 
 def gpu_hours(step: Step) -> float:
-    gce = step.project.study.gce
-    return layer_count(step) * prompt_facts(step).cells * GPU_HOURS_A_CELL if gce and gce.readout else 0
+    if readout_remote(step.project.study) is None:
+        return 0
+    return layer_count(step) * prompt_facts(step).cells * GPU_HOURS_A_CELL
+
+
+def readout_remote(study: Study) -> Remote | None:
+    """Returns the settings of the other machines that run the read-out, or None if this one does."""
+    return study.remote if study.remote and study.remote.readout else None
 
 
 def complete(asset: ReadoutAsset, step: Step, run: Run) -> ReadoutOrder:
     """Returns the partition's order, once the store holds all of it."""
     check_limits(step)
-    store, gce, order = step.store, step.project.study.gce, asset.order(step)
-    compute = run.machines.compute(store, gce if gce and gce.readout else None)
+    store, order = step.store, asset.order(step)
+    compute = run.machines.compute(store, readout_remote(step.project.study))
     compute.reattach()
     if order.unfitted(store) or order.undrawn(store):
-        companions = _companions(step, run, compute.rented)
+        # One job downloads each layer once, for all the genres that read it.
+        companions = _companions(step, run, everything=compute.rented or store.backend.is_remote)
         orders = {step: order} | companions
 
         def job(steps: Sequence[Step]) -> None:
@@ -68,12 +77,12 @@ def files_by_layer(shelf: Shelf, layers: Sequence[int]) -> dict[str, str]:
     return {layer_role(kind, layer): file for layer in layers for kind, file in shards[str(layer)]["files"].items()}
 
 
-def _companions(step: Step, run: Run, rented: bool) -> dict[Step, ReadoutOrder]:
-    """Returns this genre's other rounds or, for a rented job, everything of the run's whose packs are ready."""
+def _companions(step: Step, run: Run, everything: bool) -> dict[Step, ReadoutOrder]:
+    """Returns this genre's other rounds, or `everything` of the run's whose packs are ready."""
     orders = {}
     for other in step.others():
         alike = (other.node.asset, other.node.genre) == (step.node.asset, step.node.genre)
-        wanted = (alike or rented) and other.node in run.scope and run.may_try(other.state)
+        wanted = (alike or everything) and other.node in run.scope and run.may_try(other.state)
         if wanted and isinstance(other.asset, ReadoutAsset):
             try:
                 orders[other] = other.asset.order(other)

@@ -1,0 +1,1 @@
+"""Run a task on Compute Engine, through Cloud Batch."""

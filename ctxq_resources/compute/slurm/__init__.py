@@ -1,0 +1,1 @@
+"""Run a task on a Slurm cluster whose nodes share this file system."""
