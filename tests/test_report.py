@@ -49,7 +49,7 @@ def test_the_page_is_offline_and_text_stays_text(study):
     assert not re.search(r"<(script|link|img)[^>]*(src|href)=", re.sub(r"(?s)<script>.*?</script>", "", page))
 
 
-@pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.parametrize("name", [name for name, figure in FIGURES.items() if not figure.compares_models])
 def test_each_figure_is_a_valid_chart_saved_in_four_forms(study, name):
     assert (
         isinstance(chart := study.results.chart(name), alt.TopLevelMixin)

@@ -13,6 +13,9 @@ from ctxq_assets.assets import (
     target_packs,
     traits,
 )
+from ctxq_assets.assets.comparison.borrowed_packs import BorrowedPacks
+from ctxq_assets.assets.comparison.contrasts import ModelContrasts
+from ctxq_assets.assets.comparison.shifts import ModelShifts
 from ctxq_assets.lineage.asset import Asset
 
 # Each comes after those that it reads.
@@ -25,9 +28,12 @@ ASSETS: list[Asset] = [
     feature_packs.LastTokenPacks(),
     feature_packs.PooledPacks(),
     feature_packs.MixedPacks(),
+    BorrowedPacks(),
     fits.RidgeFits(),
     nulls.Nulls(),
     contrasts.Contrasts(),
     maps.Maps(),
     traits.Traits(),
+    ModelShifts(),
+    ModelContrasts(),
 ]

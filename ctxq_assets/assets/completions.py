@@ -69,7 +69,7 @@ class Completions(ModelAsset):
         return super().nodes(study, round_) if round_.generator == round_.name else []
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
-        return [prompts_node(node.genre)]
+        return [prompts_node(node.genre, node.round)]
 
     def settings(self, node: Node, study: Study, round_: Round) -> GenerationSpec:
         return generation_of(study, round_)

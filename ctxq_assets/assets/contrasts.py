@@ -86,7 +86,7 @@ class Contrasts(Asset):
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
         compared = (term.round for terms in round_.contrasts.values() for term in terms)
-        inputs = [prompts_node(node.genre)]
+        inputs = [prompts_node(node.genre, node.round)]
         for name in dict.fromkeys([node.round, *compared]):
             inputs += [fits_node(name, node.genre), nulls_node(name, node.genre)]
         if round_.parent:
@@ -104,7 +104,7 @@ class Contrasts(Asset):
     def build(self, step: Step, run: Run) -> Output:
         recipe = step.state.recipe
         assert recipe is not None
-        rounds = _fitted_rounds(step, recipe)
+        rounds = fitted_rounds(step, recipe)
         own = rounds[step.node.round]
         contrasts, notes = possible_contrasts(step.node.round, rounds, step.round.contrasts)
         tables = skill_tables(own) | contrast_tables(contrasts, step.study.readout.half_width)
@@ -124,7 +124,7 @@ class Contrasts(Asset):
         stored = step.load(Node(self.name, parent.name, step.node.genre)) if parent else None
         if not (parent and stored and "contrasts" in stored.files):
             return Gate("reproduce", "skipped", "there is no parent with contrasts")
-        rounds, declared = _fitted_rounds(step, stored.recipe), dict(ContrastSpec(**stored.recipe.settings).contrasts)
+        rounds, declared = fitted_rounds(step, stored.recipe), dict(ContrastSpec(**stored.recipe.settings).contrasts)
         fits = rounds[parent.name]
         again = {
             contrast.name: asdict(fits.estimate(*contrast.cells(fits.headline, fits.regime)))
@@ -145,7 +145,7 @@ class Contrasts(Asset):
         return require("reproduce", faults, passed)
 
 
-def _fitted_rounds(step: Step, recipe: Recipe) -> dict[str, Fitted]:
+def fitted_rounds(step: Step, recipe: Recipe) -> dict[str, Fitted]:
     """Returns the fits and nulls that a recipe of the contrasts names, by round."""
     spec = ContrastSpec(**recipe.settings)
     read = {Node.named(name): step.project.revisions.manifest(revision) for name, revision in recipe.inputs.items()}

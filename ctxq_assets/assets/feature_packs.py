@@ -6,7 +6,7 @@ from ctxq_assets.assets.work.packing import ROW_GATES, keys_of, pack, pack_files
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
-from ctxq_assets.study.rounds import ROOT, Round
+from ctxq_assets.study.rounds import Round, root_of
 from ctxq_assets.study.schema import Part, Study
 from ctxq_assets.study.specs import PartRead, Spec
 from ctxq_assets.tasks.backlog import Backlog
@@ -33,9 +33,8 @@ class FeaturePacks(CaptureAsset):
         return super().nodes(study, round_) if self._own_parts(round_) else []
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
-        if node.round == ROOT:
-            return [prompts_node(node.genre)]
-        return [prompts_node(node.genre), _root_pack(node.genre)]  # `round_identity` compares with it
+        prompts = prompts_node(node.genre, node.round)
+        return [prompts, _root_pack(node)] if round_.parent else [prompts]  # `round_identity` compares with that pack
 
     def settings(self, node: Node, study: Study, round_: Round) -> FeatureSpec:
         return FeatureSpec(parts=self._own_parts(round_))
@@ -59,8 +58,8 @@ class FeaturePacks(CaptureAsset):
         gates = [spans_gate(store, parts.values()), *recorded_gates(parts.values(), shards)]
         if mask:
             gates.append(mask.gate)
-        if step.node.round != ROOT:
-            parent = load_pack(store, step.load(_root_pack(step.node.genre)).files["index"])
+        if step.round.parent:
+            parent = load_pack(store, step.load(_root_pack(step.node)).files["index"])
             gates.append(round_gate(store, parts.values(), shards, parent.values()))
         gates = [allowing_for_rounding(gate, grid.model.dtype) for gate in gates]
         return Output(pack_files(shelf, parts, gates), {"parts": ", ".join(parts)}, gates)
@@ -97,5 +96,5 @@ def _asset_holding(wanted: PartRead) -> str:
     return LastTokenPacks.name if wanted.summary.pool == "last" else PooledPacks.name
 
 
-def _root_pack(genre: str) -> Node:
-    return Node(LastTokenPacks.name, ROOT, genre)
+def _root_pack(node: Node) -> Node:
+    return Node(LastTokenPacks.name, root_of(node.round), node.genre)

@@ -8,7 +8,7 @@ import numpy as np
 from ctxq_assets.analysis.fitted import Fits
 from ctxq_assets.analysis.targets import grid_warnings
 from ctxq_assets.assets.feature_packs import features_node
-from ctxq_assets.assets.inputs.stored import BATTERY, battery_facts, grid_of, prompt_facts, prompts_node
+from ctxq_assets.assets.inputs.stored import BATTERY, battery_facts, grid_of, layers_of, prompt_facts, prompts_node
 from ctxq_assets.assets.target_packs import targets_node
 from ctxq_assets.assets.work.cost import Cost
 from ctxq_assets.assets.work.readout import ReadoutAsset, complete, files_by_layer, gpu_hours, layer_count
@@ -16,7 +16,7 @@ from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.rows import Batches, Coded, columns
 from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
-from ctxq_assets.study.rounds import ROOT, Round
+from ctxq_assets.study.rounds import Round
 from ctxq_assets.study.schema import Study
 from ctxq_assets.study.specs import FitSpec
 from ctxq_assets.tasks.readout_order import ReadoutOrder, Surface
@@ -51,7 +51,7 @@ class RidgeFits(ReadoutAsset):
         facts, round_ = prompt_facts(step), step.round
         # For each fold, the coordinates of a per-cell part and of the targets are kept; and each arm's errors.
         bases_a_fold = 4 if round_.selection == "nested" else 1
-        if round_.name == ROOT:
+        if round_.parent is None:
             bases_a_fold += 1
         family_folds = min(facts.families, step.study.readout.family_folds or facts.families)
         folds = (family_folds + 1) * 4  # those of `unseen_query` too
@@ -107,7 +107,8 @@ def fit_inputs(study: Study, round_: Round, genre: str) -> list[Node]:
     genres = fitted_genres(study, genre)
     targets = [targets_node(round_, name) for name in genres]
     features = [features_node(round_, part, name) for part in round_.parts for name in genres]
-    return [BATTERY, *map(prompts_node, genres), *targets, *dict.fromkeys(features)]
+    prompts = [prompts_node(name, round_.name) for name in genres]
+    return [BATTERY, *prompts, *targets, *dict.fromkeys(features)]
 
 
 def fit_order(step: Step, ancestor: Round | None = None) -> ReadoutOrder:
@@ -133,7 +134,7 @@ def fit_order(step: Step, ancestor: Round | None = None) -> ReadoutOrder:
         for arm in possible_arms
         for part in arm.parts
     }
-    layers, headline = study.layers(grid.model.layers)
+    layers, headline = layers_of(step)
     return ReadoutOrder(
         version=step.project.assets[RidgeFits.name].version,
         fit=fit_spec(study, round_, step.node.genre),

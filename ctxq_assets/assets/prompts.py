@@ -7,12 +7,26 @@ from typing import TYPE_CHECKING
 from ctxq_assets.assets.inputs.carried import carried_columns
 from ctxq_assets.assets.inputs.earlier_work import sort_out_earlier_work
 from ctxq_assets.assets.inputs.reading import InputAsset
-from ctxq_assets.assets.inputs.stored import BATTERY, PromptFacts, contexts_of, grid_of, prompts_node, queries_node
+from ctxq_assets.assets.inputs.sources import compared_sources
+from ctxq_assets.assets.inputs.stored import (
+    BATTERY,
+    FirstModel,
+    PromptFacts,
+    contexts_of,
+    grid_of,
+    prompts_node,
+    queries_node,
+)
 from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.rows import NOTES, Batches, columns
+from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
-from ctxq_assets.study.rounds import Round
+from ctxq_assets.study.compare import model_of
+from ctxq_assets.study.rounds import ROOT, Round
 from ctxq_assets.study.schema import Study
+from ctxq_assets.tasks.grid import Imports, PromptGrid
+from ctxq_resources.gates import Gate
 from ctxq_resources.store.files import Store
 from ctxq_resources.store.hashing import digest
 from ctxq_resources.store.revisions import Manifest, Output
@@ -28,29 +42,29 @@ class Prompts(InputAsset):
     gates = {"spans": "C, Q and H make up the chat template's own tokens."}
     tables = {"contexts": columns("round context_id family system:text messages:text tokens:int"), "notes": NOTES}
 
+    def nodes(self, study: Study, round_: Round) -> list[Node]:
+        return [] if round_.parent else [prompts_node(genre, round_.name) for genre in study.genres]
+
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
-        return [BATTERY, queries_node(node.genre)]
+        read = [BATTERY, queries_node(node.genre)]
+        return [*read, prompts_node(node.genre, ROOT)] if round_.model else read
+
+    def sources(self, node: Node, project: Project) -> dict[str, str]:
+        model = model_of(node.round)
+        return compared_sources(project, model) if model else super().sources(node, project)
+
+    def build(self, step: Step, run: Run) -> Output:
+        if not step.round.model:
+            return super().build(step, run)
+        from ctxq_assets.assets.inputs.compared import compared_prompts
+
+        grid, gate, first_model = compared_prompts(step)
+        sort_out_earlier_work(step.store, step.study, grid)
+        return _output(step.store, grid, gate, Imports({}, {}), first_model)
 
     def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
         sort_out_earlier_work(store, study, next(grid for grid, _, _ in prepared.prompts.values()))
-        outputs = {}
-        for genre, (grid, gate, imports) in prepared.prompts.items():
-            files = {
-                "grid": store.put_json(asdict(grid)),
-                "imports": store.put_json(asdict(imports)),
-                # None marks a cell whose target is imported without its answer: it is not to be generated.
-                "answers": store.put_json(dict.fromkeys(imports.targets) | imports.answers),
-            }
-            facts = PromptFacts(
-                model=digest(asdict(grid.model)),
-                layers=grid.model.layers,
-                window=grid.model.window,
-                cells=len(grid.contexts) * len(grid.queries),
-                families=len(set(grid.families)),
-                longest=grid.longest(),
-            )
-            outputs[prompts_node(genre)] = Output(files, facts.model_dump(mode="json"), [gate])
-        return outputs
+        return {prompts_node(genre, ROOT): _output(store, *made) for genre, made in prepared.prompts.items()}
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         grid = grid_of(step)
@@ -67,7 +81,9 @@ class Prompts(InputAsset):
             | carried
             for context, carried in zip(battery, carried_columns(battery, self.tables["contexts"]))
         ]
-        yield "contexts", contexts
+        # The battery stands once for all models, so that a join on `context_id` does not multiply its rows.
+        if step.round.parent or not step.round.model:
+            yield "contexts", contexts
 
         notes = [f"The context `{name}` is left out: {why}." for name, why in grid.dropped_contexts.items()]
         notes += [
@@ -78,3 +94,24 @@ class Prompts(InputAsset):
         yield "notes", [{"note": note} for note in notes]
 
     pinned_rows = rows
+
+
+def _output(
+    store: Store, grid: PromptGrid, gate: Gate, imports: Imports, first_model: FirstModel | None = None
+) -> Output:
+    files = {
+        "grid": store.put_json(asdict(grid)),
+        "imports": store.put_json(asdict(imports)),
+        # None marks a cell whose target is imported without its answer: it is not to be generated.
+        "answers": store.put_json(dict.fromkeys(imports.targets) | imports.answers),
+    }
+    facts = PromptFacts(
+        model=digest(asdict(grid.model)),
+        layers=grid.model.layers,
+        window=grid.model.window,
+        cells=len(grid.contexts) * len(grid.queries),
+        families=len(set(grid.families)),
+        longest=grid.longest(),
+        first_model=first_model,
+    )
+    return Output(files, facts.model_dump(mode="json", exclude_defaults=True), [gate])

@@ -20,6 +20,7 @@ from ctxq_resources.compute.slurm.request import check_request
 from ctxq_resources.compute.worker import require_cuda
 from ctxq_resources.errors import CtxqError
 from ctxq_resources.gates import enforce
+from ctxq_resources.model.identity import ModelIdentity
 from ctxq_resources.model.rehearsal import measure_speeds, rehearse_gates
 from ctxq_resources.model.resolving import usual_dtype
 from ctxq_resources.model.vllm_engine import require_vllm
@@ -102,18 +103,24 @@ def _rates(device: str, dtype: str) -> str:
     return f"{figures}, kept in {rates_file()} for `ctxq status`"
 
 
+def _models(project: Project) -> list[ModelIdentity]:
+    """Resolves the study's own model, and then each compared one."""
+    study = project.study
+    return [StudyModel(project, spec).identify()[0] for spec in (study.model, *study.compare.values())]
+
+
 def _model(project: Project) -> str:
-    model, _ = StudyModel(project).identify()
-    if model.engine == "vllm" and not project.study.gce:
+    models = _models(project)
+    if any(model.engine == "vllm" for model in models) and not project.study.gce:
         require_vllm()
-    return " ".join(hardware_lines(project.study, model))
+    return " ".join(hardware_lines(project.study, models[0]))
 
 
 def _vms(project: Project, gce: GceSettings) -> str:
     from ctxq_resources.compute.gce.preflight import check_access, check_transformers
 
-    model, _ = StudyModel(project).identify()
-    if model.engine == "vllm":
+    models = _models(project)
+    if any(model.engine == "vllm" for model in models):
         check_transformers(gce)
-    check_access(gce, repositories_of(model))
+    check_access(gce, [repository for model in models for repository in repositories_of(model)])
     return "nothing is known against the image or the model. Quota, stock and the VMs' own account are not checked"

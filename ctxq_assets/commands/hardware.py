@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ctxq_assets.assets.inputs.stored import grid_of, prompts_node
 from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.rounds import ROOT
 from ctxq_assets.study.schema import Study
 from ctxq_resources.compute.device import installed_card, local_device
 from ctxq_resources.model.identity import ModelIdentity
@@ -12,7 +13,7 @@ from ctxq_resources.model.identity import ModelIdentity
 
 def describe_hardware(plan: Plan) -> Iterator[str]:
     """Yields sentences on the model of the first genre whose prompts are current, if there is one."""
-    ready = [node for node in map(prompts_node, plan.study.genres) if node in plan.current]
+    ready = [node for genre in plan.study.genres if (node := prompts_node(genre, ROOT)) in plan.current]
     if ready:
         yield from hardware_lines(plan.study, grid_of(Step(plan, ready[0])).model)
 

@@ -15,6 +15,7 @@ from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import last_results
 from ctxq_assets.lineage.step import Step
 from ctxq_assets.stats.design import outlook
+from ctxq_assets.study.rounds import ROOT
 from ctxq_assets.study.schema import Study
 from ctxq_resources.compute.ledger import hours_used, open_jobs
 from ctxq_resources.compute.rates import VLLM_SPEED_UP, rates_for
@@ -27,8 +28,8 @@ def status(project: Project) -> None:
     _list_partitions(plan, ahead)
     say()
     for genre in project.study.genres:
-        if prompts_node(genre) in ahead.current:
-            grid = grid_of(Step(ahead, prompts_node(genre)))
+        if prompts_node(genre, ROOT) in ahead.current:
+            grid = grid_of(Step(ahead, prompts_node(genre, ROOT)))
             battery = f"{len(grid.contexts)} contexts in {len(set(grid.families))} families"
             say(f"{genre}: {battery} x {len(grid.queries)} queries.")
             for sentence in outlook(len(set(grid.families)), len(set(grid.groups)), project.study.readout.permutations):

@@ -59,7 +59,7 @@ def prepare(study: Study, path: Path, store: Store, identify: Callable[[], tuple
         elif template and prepared.battery:
             grid, gate = build_prompts(template, model, prepared.battery, pool.queries)
             if sound_battery:
-                problems += _family_problems(grid, prepared.battery)
+                problems += family_problems(grid, prepared.battery)
             query_ids = pool.source_ids if sound_battery and pool.sound else None
             genre, samples = study.genres[name], study.generation.samples
             imports = read_imports(reader(name), genre, grid, samples, query_ids, template.encode_answer, problems)
@@ -75,7 +75,7 @@ def _count_words(texts: list[str]) -> list[int]:
     return [len(text.split()) for text in texts]
 
 
-def _family_problems(grid: PromptGrid, battery: list[Context]) -> Iterator[str]:
+def family_problems(grid: PromptGrid, battery: list[Context]) -> Iterator[str]:
     """Check the families again as the chat template leaves them: it may drop contexts, or make two the same."""
     prefixes = {context: tuple(line.prefix) for context, line in zip(grid.contexts, grid.lines)}
     kept = [context for context in battery if context.id in prefixes]

@@ -11,6 +11,7 @@ from ctxq_assets.lineage.pins import read_pins
 from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.records import Pin, read_study
 from ctxq_assets.lineage.states import DAMAGED, State, States
+from ctxq_assets.study.rounds import ROOT
 from ctxq_resources.store.hashing import digest
 from ctxq_resources.store.revisions import Recipe
 
@@ -78,6 +79,8 @@ class Plan(States):
             for asset in self.project.assets.values()
             for node in asset.nodes(setup.study, ancestor)
         ]
+        # A compared model's ancestry begins with what it takes from the first model's root round.
+        ancestry += [source for node in ancestry for source in self.inputs(node) if source.round == ROOT]
         revisions = {str(node): self.load(node, name).revision for node in ancestry}
         return Pin(revisions=revisions, study=setup.study_to_pin())
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctxq_assets.assets.inputs.model_files import model_location
+from ctxq_assets.assets.inputs.model_files import device_map_of, model_location
 from ctxq_assets.assets.inputs.stored import grid_of
 from ctxq_assets.lineage.step import Step
 from ctxq_assets.tasks.grid import ReadGrid
@@ -23,7 +23,7 @@ SHARD_CELLS, GATED_READS = 256, 3
 def capture_layer(step: Step, grids: Mapping[str, ReadGrid], layer: int) -> dict[str, np.ndarray]:
     """Returns each part's (contexts or 1, queries or 1, hidden), once a sample has passed the identity gates."""
     identity = grid_of(step).model
-    model = load(identity, model_location(step.project, identity), step.project.study.model.device_map)
+    model = load(identity, model_location(step.project, identity), device_map_of(step))
     by_cell = any(len(grid) > 1 and len(grid[0]) > 1 for grid in grids.values())
     wanted = {
         part: [[read if by_cell else _without_a_prefix(read) for read in line if read] for line in grid]

@@ -11,7 +11,7 @@ from ctxq_assets.origins import Origin
 from ctxq_assets.readout.arms import Arm, Blend, Selection
 from ctxq_assets.readout.arrays import as_array
 from ctxq_assets.readout.direct import DirectFit
-from ctxq_assets.readout.fold import FoldSolver, training_sets
+from ctxq_assets.readout.fold import FoldFit, FoldSolver, training_sets
 from ctxq_assets.readout.novelty import novelty
 from ctxq_assets.readout.reduction import Basis, CellRows, feature_rows, reduce_feature
 from ctxq_assets.readout.solver import Setting
@@ -142,15 +142,22 @@ def fit_map(
     folded = FoldSolver(Setting(layout, coordinates, regime, selection, torch.float64), fold, arms)
     fit = folded.fit(rows.project(target))
 
-    weights = {part: np.zeros((basis.axes.shape[1], target.axes.shape[1])) for part, basis in bases.items()}
-    shares = zip((arm.first, arm.second), fit.mixture[0]) if isinstance(arm, Blend) else [(arm, 1.0)]
+    return FittedMap(Projection.of(target), bases, weights_by_part(folded, fit, 0), fit.penalties)
+
+
+def weights_by_part(folded: FoldSolver, fit: FoldFit, row: int) -> dict[str, np.ndarray]:
+    """Returns the weights of the fold's arm of this number, on each part's own principal components."""
+    arm, solver = folded.arms[row], folded.solver
+    weights: dict[str, np.ndarray] = {}
+    shares = zip((arm.first, arm.second), fit.mixture[row]) if isinstance(arm, Blend) else [(arm, 1.0)]
     for design, share in shares:
-        i, j = folded.solver.slot[design]
-        stacked, rotation = fit.weights[design], folded.solver.ridges[i].rotation
+        i, j = solver.slot[design]
+        stacked, rotation = fit.weights[design], solver.ridges[i].rotation
         if rotation is not None:
             stacked = rotation[j] @ stacked
         for part in design:
-            width = len(weights[part])
-            weights[part] += share * stacked[:width].cpu().numpy()
+            columns = solver.train.columns[part]
+            width = columns.stop - columns.start
+            weights[part] = weights.get(part, 0) + share * stacked[:width].cpu().numpy()
             stacked = stacked[width:]
-    return FittedMap(Projection.of(target), bases, weights, fit.penalties)
+    return weights

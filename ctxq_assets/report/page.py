@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader
 
 from ctxq_assets.report.figures import FIGURES, draw
 from ctxq_assets.report.findings import findings
+from ctxq_assets.report.models import answers_by_cell, compared_models
 from ctxq_assets.report.reading import Tables
 from ctxq_resources.errors import StoreError
 from ctxq_resources.progress import Tracker
@@ -20,9 +21,8 @@ SAMPLES = """
     WHERE NOT empty AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
     QUALIFY row_number() OVER (PARTITION BY a.round, genre, family ORDER BY hash(context_id, query_id)) = 1
     ORDER BY a.round != 'parent', genre, family LIMIT 60"""
+OF_THE_OWN_MODEL = {"samples": SAMPLES, "contrasts": "FROM contrasts WHERE headline"}
 LISTS = {
-    "samples": SAMPLES,
-    "contrasts": "FROM contrasts WHERE headline",
     "gates": "FROM gates ORDER BY status != 'failed', status != 'warned', rowid",
     "settings": "FROM settings",
     "partitions": "FROM partitions",
@@ -36,6 +36,8 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
         found = findings(tables)
         specs, undrawn = _draw_figures(tables, page.parent / "figures")
         shown = {name: tables.rows(sql) for name, sql in LISTS.items()}
+        shown |= {name: tables.own_model.rows(sql) for name, sql in OF_THE_OWN_MODEL.items()}
+        compared, answers = compared_models(tables), answers_by_cell(tables)
         model = tables.setting("model")
     if undrawn:
         found["Figures that could not be drawn"] = undrawn
@@ -45,7 +47,14 @@ def write_report(database: Path, page: Path) -> dict[str, list[str]]:
         vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;").replace("</script", "<\\/script") if specs else ""
     )
     html = templates.get_template("page.html").render(
-        model=model, findings=found, figures=FIGURES, specs=specs, library=library, **shown
+        model=model,
+        findings=found,
+        figures=FIGURES,
+        specs=specs,
+        library=library,
+        compared=compared,
+        answers=answers,
+        **shown,
     )
     write_atomically(page, html.encode())
     return found

@@ -1,5 +1,6 @@
 """Query skill.duckdb for the report."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from ctxq_assets.report.labels import ROUNDS
+from ctxq_assets.study.compare import model_of
 from ctxq_resources.store.database import open_database
 
 AT_HEADLINE = "SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer)"
@@ -16,6 +18,26 @@ AT_HEADLINE = "SEMI JOIN (FROM skill WHERE headline) USING (round, genre, layer)
 class Tables:
     def __init__(self, path: Path) -> None:
         self.database = open_database(path)
+
+    @cached_property
+    def models(self) -> list[str]:
+        """Names the compared models."""
+        return [model for model in dict.fromkeys(map(model_of, self.rounds)) if model]
+
+    @cached_property
+    def own_model(self) -> "Tables":
+        """Returns the tables as they would be with no compared model. They close with these."""
+        if not self.models:
+            return self
+        own = copy(self)
+        vars(own).clear()  # of what has been cached about all models
+        own.database = self.database.cursor()
+        sql = "SELECT database_name, table_name FROM duckdb_columns() WHERE column_name = 'round' AND NOT internal"
+        for row in self.rows(sql):
+            table = f'"{row.database_name}".main.{row.table_name}'
+            kept = f"SELECT *, rowid FROM {table} WHERE round IS NULL OR round NOT LIKE '%.%'"
+            own.database.execute(f"CREATE TEMP VIEW {row.table_name} AS {kept}")
+        return own
 
     def __enter__(self) -> Self:
         return self

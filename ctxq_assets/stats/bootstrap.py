@@ -87,11 +87,15 @@ class Resampler:
         pair = self.family[:, None] * len(self.groups) + self.group
         return np.bincount(pair.ravel(), cells.ravel()).reshape(len(self.families), len(self.groups))
 
+    def crossed(self, sums: np.ndarray) -> np.ndarray:
+        """Takes sums by pair, (..., families, groups), and returns their total in each draw of both: (..., draws)."""
+        return ((self._group_counts @ sums.swapaxes(-1, -2)) * self._family_counts).sum(-1)
+
     def estimate(self, gain: np.ndarray, total: np.ndarray) -> Estimate:
         """Returns the ratio, with intervals that allow for other families and other queries."""
         sums = np.stack([self.by_pair(gain), self.by_pair(total)])
         registered = _ratios(sums.sum(2) @ self._family_counts.T)
-        crossed = _ratios(((self._group_counts @ sums.swapaxes(1, 2)) * self._family_counts).sum(2))
+        crossed = _ratios(self.crossed(sums))
         families = max(2, int(sums[1].any(1).sum()))
         value = float(gain.sum() / total.sum())
         error = float(crossed.std(ddof=1) * np.sqrt(families / (families - 1)))

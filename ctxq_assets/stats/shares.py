@@ -28,6 +28,39 @@ class Shares:
         return float(self.readable.sum())
 
 
+@dataclass(frozen=True)
+class LeftOutSide:
+    """The shares without each family in turn, or without each group of queries."""
+
+    shares: np.ndarray  # (labels, shares)
+    cells: np.ndarray  # how many valid cells each label has
+
+
+@dataclass(frozen=True)
+class LeftOutShares:
+    whole: np.ndarray
+    sides: list[LeftOutSide]  # the families', then the groups'
+
+
+def whole_shares(targets: np.ndarray, noise: Noise | None) -> np.ndarray:
+    """Returns the shares of one answer's variance, in the order of `SHARES`."""
+    return _Grid.of(targets, noise).without(np.array([], dtype=int)).shares
+
+
+def left_out_shares(
+    targets: np.ndarray, families: ArrayLike, query_groups: ArrayLike, noise: Noise | None
+) -> LeftOutShares:
+    """Returns what a jackknife needs. Every label has a row, so that two grids with the same labels are paired."""
+    grid, sides = _Grid.of(targets, noise), []
+    whole = grid.without(np.array([], dtype=int)).shares
+    for side, labels in ((grid, np.asarray(families)), (grid.transposed(), np.asarray(query_groups))):
+        blocks = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        cells = np.array([side.valid[block].sum() for block in blocks])
+        shares = [side.without(block).shares if count < cells.sum() else whole for block, count in zip(blocks, cells)]
+        sides.append(LeftOutSide(np.stack(shares), cells))
+    return LeftOutShares(whole, sides)
+
+
 def variance_shares(targets: np.ndarray) -> dict[str, float]:
     """Returns the shares of the context means, the query means and the remainder. A missing cell is NaN."""
     squares = _Grid.of(targets, None).without(np.array([], dtype=int))

@@ -1,8 +1,9 @@
 """Rounds are data: each names a parent and changes something. Three are built in."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ctxq_assets.study.compare import model_of, round_of
 from ctxq_assets.study.model import Generation
 from ctxq_assets.study.schema import ArmSpec, Part, RoundSpec, Study, Summary
 from ctxq_assets.study.specs import PartRead
@@ -65,6 +66,12 @@ class Round:
     selection: str | float
     generation: Generation
     contrasts: dict[str, list[Term]]
+    paired_genres: tuple[str, ...] = ()  # of a compared model's round: those that the first model's round has too
+
+    @property
+    def model(self) -> str:
+        """Names the compared model that this round belongs to, or is "" for the study's own."""
+        return model_of(self.name)
 
     @property
     def ancestry(self) -> list["Round"]:
@@ -91,8 +98,13 @@ class Round:
         return next(r.name for r in self.ancestry if part in r.parts and r.read(part) == self.read(part))
 
 
-def resolve_rounds(study: Study) -> dict[str, Round]:
-    """Returns the rounds by name, parents before children. A problem starts with the dotted key that it concerns."""
+def root_of(round_: str) -> str:
+    """Names the root round of the model that a round belongs to."""
+    return round_of(model_of(round_), ROOT)
+
+
+def resolve_rounds(study: Study, model: str = "") -> dict[str, Round]:
+    """Returns a model's rounds by name, parents before children. A problem starts with the dotted key it concerns."""
     problems = [
         f"rounds.{name}: this round is built in; give yours another name" for name in study.rounds if name in BUILT_IN
     ]
@@ -108,7 +120,21 @@ def resolve_rounds(study: Study) -> dict[str, Round]:
     ]
     if problems:
         raise InputError(problems)
-    return rounds
+    return _renamed(rounds, model) if model else rounds
+
+
+def _renamed(rounds: dict[str, Round], model: str) -> dict[str, Round]:
+    """Returns the rounds as a compared model's, whose contrasts stay among its own rounds."""
+    renamed: dict[str, Round] = {}
+    for round_ in rounds.values():
+        name = round_of(model, round_.name)
+        parent = renamed[round_of(model, round_.parent.name)] if round_.parent else None
+        contrasts = {
+            contrast: [replace(term, round=round_of(model, term.round)) for term in terms]
+            for contrast, terms in round_.contrasts.items()
+        }
+        renamed[name] = replace(round_, name=name, parent=parent, contrasts=contrasts)
+    return renamed
 
 
 def _derive(study: Study, name: str, spec: RoundSpec, parent: Round | None, problems: list[str]) -> Round:

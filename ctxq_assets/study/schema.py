@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from ctxq_assets.study.block import ArmName, Block, Name, Seed, as_list
+from ctxq_assets.study.compare import with_inherited_keys
 from ctxq_assets.study.model import Generation, Model
 from ctxq_assets.study.readout import Readout, Selection
 from ctxq_assets.study.sources import Genre, Source
@@ -59,6 +60,7 @@ class Study(Block):
     readout: Readout = Readout()
     rounds: dict[Name, RoundSpec] = {}
     traits: dict[TraitName, Trait] = {}
+    compare: dict[Name, Model] = {}
     seed: Seed = 42
     default_context: str | None = None
     regeneration: int = Field(25, ge=0)
@@ -77,6 +79,15 @@ class Study(Block):
     def remote(self) -> Remote | None:
         """Returns the settings of the other machines that do the heavy work, if any do."""
         return self.gce or self.slurm
+
+    @field_validator("compare", mode="before")
+    @classmethod
+    def _whole_models(cls, entries: Any, info: ValidationInfo) -> Any:
+        if "model" not in info.data:  # its own fault is reported, and nothing can be inherited from it
+            return {}
+        if not isinstance(entries, dict):
+            return entries
+        return {name: with_inherited_keys(entry, info.data["model"]) for name, entry in entries.items()}
 
     @property
     def lacks_last_layer(self) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ctxq_assets.tasks.answer_shelf import AnswerShelf
-from ctxq_assets.tasks.grid import PromptGrid
+from ctxq_assets.tasks.borrowing import borrowed_reads
+from ctxq_assets.tasks.grid import PromptGrid, ReadGrid
 from ctxq_assets.tasks.mask_trial import MaskTrial
 from ctxq_assets.tasks.model_order import ModelOrder
 from ctxq_resources.model.answer_format import AnswerFormat
@@ -89,6 +90,7 @@ class Backlog:
             answers = self.answers(order, again) if keys else {}
             reads += [grid.target_read(prompts[key], answers.get(key)) for key in sorted(keys)]
         if not again:
+            reads += [read for sample in self.borrowed_reads(order) for line in sample for read in line]
             trial = self.mask_trial(order)
             outcome = trial.outcome() if trial else None
             position_free = outcome.position_free if outcome else grid.model.rotary  # a guess, for estimates
@@ -96,6 +98,24 @@ class Backlog:
                 if wanted.part not in grid.left_out:
                     reads += [read for line in grid.reads(wanted, position_free) for read in line]
         return [read for read in reads if read]
+
+    def borrowed_reads(self, order: ModelOrder) -> list[ReadGrid]:
+        """Returns an order's reads of a compared model's answers, by sample. There are none until it has answered."""
+        borrowed = order.borrowed
+        if borrowed is None or borrowed.answers is None:
+            return []
+        writer, answers = PromptGrid.of(self.store.get_json(borrowed.grid)), self.store.get_json(borrowed.answers)
+        reader = self.grids[order.grid]
+        return [borrowed_reads(reader, writer, answers, n, borrowed.shared_tokens) for n in range(order.samples)]
+
+    def still_to_borrow(self) -> list[tuple[Prompt, int]]:
+        """Lists each prompt after which a compared model's answer will be read once it is there, with its cap."""
+        return [
+            (prompt, order.generation.max_tokens)
+            for order in self.orders
+            if order.generation and order.borrowed and order.borrowed.answers is None
+            for prompt in self.grids[order.grid].with_samples(order.samples).values()
+        ]
 
     def uncaptured(self, again: bool = False) -> list[Read]:
         wanted = {(read.group, read.key): read for order in self.orders for read in self.reads_of(order, again)}

@@ -36,6 +36,14 @@ class ModelVersions(Spec):
     capture: int
 
 
+class Borrowed(Spec):
+    """A compared model's answers, which an order's own model is to read."""
+
+    grid: str  # the file of that model's prompts
+    answers: str | None  # the file of its answers, once they are generated
+    shared_tokens: int
+
+
 class ModelOrder(Spec):
     owner: str  # the node that it is for, which answers for its gates
     versions: ModelVersions
@@ -47,6 +55,8 @@ class ModelOrder(Spec):
     imported: list[str] = []  # prompts whose targets need no capture
     parts: list[PartRead] = []
     again: list[str] = []  # prompts for the regeneration check
+    borrowed: Borrowed | None = None
+    keeps_base: bool = False  # whether another adapter on the same base model may be wanted next
 
     @property
     def samples(self) -> int:

@@ -31,7 +31,7 @@ class ModelWorker:
 
     def __init__(self, backlog: Backlog, share: Share, location: Location, device_map: str | None) -> None:
         self.backlog, self.share = backlog, share
-        self.engine = Engine(backlog.model, location, device_map)
+        self.engine = Engine(backlog.model, location, device_map, backlog.orders[0].keeps_base)
         contexts = {tuple(line.prefix) for grid in backlog.grids.values() for line in grid.lines}
         in_order = sorted(contexts, key=lambda prefix: (len(prefix), prefix))
         self.share_of = {prefix: index % share.count for index, prefix in enumerate(in_order)}

@@ -43,9 +43,10 @@ class Engine:
     identity: ModelIdentity
     location: Location
     device_map: str | None = None
+    keeps_base: bool = False
 
     def model(self) -> LoadedModel:
-        return load(self.identity, self.location, self.device_map)
+        return load(self.identity, self.location, self.device_map, self.keeps_base)
 
     def answer(self, jobs: Sequence[Job], advance: Callable[[float], None] = lambda _: None) -> None:
         """`advance` hears of progress, in prompts."""

@@ -20,6 +20,7 @@ from ctxq_resources.model.prefill import Prefill
 from ctxq_resources.model.reads import Read, Tokens
 from ctxq_resources.model.reference import Reference
 from ctxq_resources.model.resident import release, resident
+from ctxq_resources.model.swapping import on_kept_base
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 Item = TypeVar("Item")
@@ -177,12 +178,20 @@ def pin_kernels() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles anew for each length of sequence
 
 
-def load(identity: ModelIdentity, location: Location, device_map: str | None = None) -> LoadedModel:
-    """Return the model that is in memory, if it is this one. Otherwise load this one in its place."""
+def load(
+    identity: ModelIdentity, location: Location, device_map: str | None = None, keep_base: bool = False
+) -> LoadedModel:
+    """Return the model that is in memory, if it is this one. Otherwise load this one in its place.
+
+    With `keep_base`, models that differ only in a plain LoRA take turns on one copy of their base.
+    """
     key = identity.numerics, device_map
     if key not in resident:
-        release()
         pin_kernels()
-        device = "cuda" if torch.cuda.is_available() else None
-        resident[key] = LoadedModel(load_network(identity, location, device_map or device))
+        placement = device_map or ("cuda" if torch.cuda.is_available() else None)
+        network = on_kept_base(identity, location, placement) if keep_base else None
+        if network is None:
+            release()
+            network = load_network(identity, location, placement)
+        resident[key] = LoadedModel(network)
     return resident[key]

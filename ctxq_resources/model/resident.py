@@ -6,10 +6,12 @@ from typing import Any
 import torch
 
 resident: dict[tuple[str, str | None], Any] = {}
+bases: dict[tuple[str, str | None], Any] = {}  # the resident model's base, if its adapter can be swapped
 
 
 def release() -> None:
-    if resident:
+    if resident or bases:
         resident.clear()
+        bases.clear()
         gc.collect()
         torch.cuda.empty_cache()

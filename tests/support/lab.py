@@ -91,8 +91,8 @@ class Lab:
         plan = Plan(self.project)
         return {str(node): plan.state(node).status for node in plan.nodes}
 
-    def grid(self, genre="chat"):
-        return grid_of(Step(Plan(self.project), prompts_node(genre)))
+    def grid(self, genre="chat", round_="parent"):
+        return grid_of(Step(Plan(self.project), prompts_node(genre, round_)))
 
     def build(self, until="contrasts"):
         """Does as `ctxq run` does, less Dagster and the report, up to an asset. Returns what had to be built."""

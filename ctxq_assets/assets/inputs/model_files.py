@@ -4,6 +4,8 @@ from dataclasses import asdict
 
 from ctxq_assets.lineage.fingerprints import Fingerprints
 from ctxq_assets.lineage.project import Project
+from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.model import Model
 from ctxq_assets.study.schema import Study
 from ctxq_resources.compute.task import HubRepository
 from ctxq_resources.model.folders import Folders
@@ -18,9 +20,8 @@ def _folders(project: Project) -> Folders:
     return Folders(project.path.parent, Fingerprints(project.home.folder).of_file)
 
 
-def model_fingerprint(project: Project) -> str:
-    model = project.study.model
-    files = _folders(project).fingerprints(model.name, model.adapter), _template_hashes(project)
+def model_fingerprint(project: Project, model: Model) -> str:
+    files = _folders(project).fingerprints(model.name, model.adapter), _template_hashes(project, model.chat_template)
     return digest(model.model_dump(exclude={"device_map"}), *files, _gpus_elsewhere(project.study))
 
 
@@ -29,9 +30,8 @@ def _gpus_elsewhere(study: Study) -> bool:
     return study.remote is not None and study.remote.has_gpus
 
 
-def _template_hashes(project: Project) -> list[str]:
+def _template_hashes(project: Project, choice: str | None) -> list[str]:
     """Returns a hash of each local file from which `model.chat_template` may take its text."""
-    choice = project.study.model.chat_template
     if choice is None:
         return []
     folders = _folders(project)
@@ -53,11 +53,17 @@ def repositories_of(model: ModelIdentity) -> list[HubRepository]:
     return repositories
 
 
-class StudyModel:
-    """The study's model is resolved once and stored, so that its results stay current on any machine."""
+def device_map_of(step: Step) -> str | None:
+    """Returns how a step's model is spread over GPUs. That decides no result, so no pin holds it."""
+    live = step.project.study
+    return live.compare.get(step.round.model, live.model).device_map
 
-    def __init__(self, project: Project) -> None:
-        self.project, self.spec, self.folders = project, project.study.model, _folders(project)
+
+class StudyModel:
+    """Each of a study's models is resolved once and stored, so that its results stay current on any machine."""
+
+    def __init__(self, project: Project, spec: Model) -> None:
+        self.project, self.spec, self.folders = project, spec, _folders(project)
         settings = self.spec.model_dump(include={"name", "revision", "dtype", "engine", "trust_remote_code"})
         if self.spec.adapter:
             settings["adapter"] = self.spec.adapter

@@ -71,7 +71,7 @@ def _shard_name(node: Node) -> str:
 def _read_all(project: Project) -> dict[Node, Output]:
     from ctxq_assets.inputs.prepare import prepare
 
-    model = StudyModel(project)
+    model = StudyModel(project, project.study.model)
     prepared = prepare(project.study, project.path, project.store, model.identify)
     if sources_now(project) != sources_when_opened(project):
         raise InputError("one of the study's files changed while it was being read. Run again")

@@ -22,6 +22,12 @@ def sources_when_opened(project: Project) -> dict[str, str]:
     return sources_now(project)
 
 
+@lru_cache(maxsize=64)
+def compared_sources(project: Project, name: str) -> dict[str, str]:
+    """Returns all that a compared model's prompts are made from, beside the battery and the queries."""
+    return {f"the model `{name}`": model_fingerprint(project, project.study.compare[name])}
+
+
 def sources_now(project: Project) -> dict[str, str]:
     study, base, files = project.study, project.path.parent, Fingerprints(project.home.folder)
     sources = {name: files.of_file(path) for name, path in _files(study, base)}
@@ -33,7 +39,7 @@ def sources_now(project: Project) -> dict[str, str]:
     # A list, since a filtered genre avoids the queries of those before it.
     genres = [(name, genre.model_dump(exclude={"hide_text"})) for name, genre in study.genres.items()]
     return sources | {
-        "the model": model_fingerprint(project),
+        "the model": model_fingerprint(project, study.model),
         "`contexts`": digest([source.model_dump() for source in study.contexts]),
         "`genres`": digest(genres),
         "`seed`": digest(study.seed),

@@ -45,7 +45,7 @@ class TargetPacks(CaptureAsset):
         return super().nodes(study, round_) if round_.generator == round_.name else []
 
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
-        return [prompts_node(node.genre), completions_node(round_, node.genre)]
+        return [prompts_node(node.genre, node.round), completions_node(round_, node.genre)]
 
     def settings(self, node: Node, study: Study, round_: Round) -> TargetChecks:
         return TargetChecks(regeneration=study.regeneration, seed=study.seed)

@@ -34,6 +34,7 @@ from ctxq_resources.store.parquet import get_table, put_table
 from ctxq_resources.store.revisions import Manifest, Output
 
 KEY = "round genre trait:text layer"
+FIT_ROLE = "fit of {} for"
 ABOUT_THE_VALUES = ("trait_shares", "trait_contexts")  # the same for all rounds that share their answers
 
 
@@ -65,7 +66,8 @@ class Traits(Asset):
         for genre in fitted_genres(study, node.genre):
             read += [queries_node(genre), completions_node(round_, genre)]
         if any(trait.scores for trait in study.traits.values()):
-            read += map(prompts_node, study.genres)  # a score's genre may have to be told from its query's id
+            # A score's genre may have to be told from its query's id.
+            read += [prompts_node(genre, node.round) for genre in study.genres]
         return list(dict.fromkeys(read))
 
     def settings(self, node: Node, study: Study, round_: Round) -> TraitSpec:
@@ -96,7 +98,7 @@ class Traits(Asset):
         fitters = {one.name: TraitFitter(step, one) for one in _compared(step.round)}
         files: dict[str, str] = {}
         tables: dict[str, Rows] = defaultdict(list)
-        notes: list[str] = []
+        notes = list(measurer.left_out)
         for name, measured in measurer.all().items():
             files[values_role(name)] = measured.trait.put(store)
             notes += measured.notes
@@ -109,7 +111,7 @@ class Traits(Asset):
             for table, rows in found.items():
                 tables[table] += [row | {"trait": name, "layer": measurer.layer} for row in rows]
         files |= {table: put_table(store, rows) for table, rows in tables.items() if rows}
-        return Output(files, {"traits": ", ".join([*step.study.traits, LENGTH]), "notes": notes})
+        return Output(files, {"traits": ", ".join([*measurer.traits, LENGTH]), "notes": notes})
 
     def rows(self, step: Step, manifest: Manifest) -> Batches:
         made_its_answers = step.node.round in (step.round.generator, step.setup.pinned_by)
@@ -124,10 +126,16 @@ def values_role(trait: str) -> str:
     return f"values {trait}"
 
 
+def fit_role(round_: str, trait: str) -> str:
+    """Names the file of a round's read-outs of a trait in a manifest."""
+    return f"{FIT_ROLE.format(round_)} {trait}"
+
+
 def stored_traits(step: Step) -> dict[str, TraitValues]:
     """Returns the values of each trait of the step's round and genre."""
     files = step.load(Node(Traits.name, step.node.round, step.node.genre)).files
-    return {name: TraitValues.get(step.store, files[values_role(name)]) for name in (*step.study.traits, LENGTH)}
+    measured = [name for name in (*step.study.traits, LENGTH) if values_role(name) in files]
+    return {name: TraitValues.get(step.store, files[values_role(name)]) for name in measured}
 
 
 def _compared(round_: Round) -> list[Round]:
@@ -163,7 +171,7 @@ def _trait_tables(
     files = {name: fitter.activations(values_file, null_spec(study)) for name, fitter in fitters.items()}
     fits = {name: analysis.TraitFit(list(fitters[name].order.arms), store.tensors(files[name])) for name in fitters}
     fit, leading = fits[step.node.round], analysis.leading_arm(own.order.arms)
-    files = {f"fit of {name} for": file for name, file in files.items()}
+    files = {FIT_ROLE.format(name): file for name, file in files.items()}
     if not fit.regimes:
         return tables, files
     files |= {"text for": own.text(values_file), "random directions for": own.random_directions(study.seed)}

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ctxq_assets.assets.comparison.pair import why_apart
 from ctxq_assets.assets.completions import answer_rows, completions_node
 from ctxq_assets.assets.fits import fitted_genres
-from ctxq_assets.assets.inputs.stored import battery_facts, contexts_of, grid_of
+from ctxq_assets.assets.inputs.stored import battery_facts, contexts_of, grid_of, layers_of
 from ctxq_assets.assets.target_packs import targets_node
 from ctxq_assets.inputs.directions import Direction, read_direction
 from ctxq_assets.inputs.problems import collecting
@@ -37,12 +38,15 @@ class Measurer:
     def __init__(self, step: Step) -> None:
         self.step, self.grid = step, grid_of(step)
         self.genres = fitted_genres(step.study, step.node.genre)
-        self.layer = step.study.layers(self.grid.model.layers)[1]
+        self.layer = layers_of(step)[1]
+        reasons = {name: _why_not_its_own(step, trait) for name, trait in step.study.traits.items()}
+        self.traits = {name: trait for name, trait in step.study.traits.items() if not reasons[name]}
+        self.left_out = [f"The trait `{name}` is left out: {reason}." for name, reason in reasons.items() if reason]
         self.directions: dict[str, np.ndarray] = {}
         self.sides: dict[str, tuple[list[int], list[int]]] = {}
         self.scores: dict[str, Scores] = {}
         problems: list[str] = []
-        for name, trait in step.study.traits.items():
+        for name, trait in self.traits.items():
             with collecting(problems, f"traits.{name}: "):
                 self._read(name, trait)
         if problems:
@@ -50,7 +54,7 @@ class Measurer:
 
     def all(self) -> dict[str, Measured]:
         measured = {}
-        for name, trait in self.step.study.traits.items():
+        for name, trait in self.traits.items():
             if trait.direction:
                 measured[name] = self._projected(self.directions[name], None)
             elif trait.contexts:
@@ -139,6 +143,22 @@ class Measurer:
             in_genre = Step(step.states, Node(step.node.asset, step.node.round, genre))
             rows.append(answer_rows(in_genre, step.load(completions_node(step.round, genre))))
         return rows
+
+
+def _why_not_its_own(step: Step, trait: Trait) -> str | None:
+    """Says why a compared model cannot have one of the study's traits, if it cannot."""
+    if not step.round.model:
+        return None
+    if trait.scores:
+        return "its scores are of the first model's answers"
+    if trait.direction and (reason := why_apart(step)):
+        return f"its direction is the first model's, and {reason}"
+    if trait.contexts:
+        against = trait.against or [str(battery_facts(step).default_context)]
+        for context in (*trait.contexts, *against):
+            if context in grid_of(step).dropped_contexts:
+                return f"the chat template leaves out its context `{context}`"
+    return None
 
 
 def sides_of(step: Step, trait: Trait) -> tuple[list[int], list[int]]:

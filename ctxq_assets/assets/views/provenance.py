@@ -10,6 +10,10 @@ from ctxq_assets.lineage.rows import NOTES, Batches, columns
 from ctxq_assets.lineage.setups import Setup
 from ctxq_assets.lineage.states import LastResults
 from ctxq_assets.lineage.step import Step
+from ctxq_assets.study.compare import round_of
+from ctxq_assets.study.model import Model
+from ctxq_assets.study.rounds import ROOT
+from ctxq_resources.model.identity import Adapter, ModelIdentity
 from ctxq_resources.store.hashing import digest
 
 NODE = "asset:text partition:text"
@@ -63,8 +67,7 @@ def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
     if results.snapshot.out_of_date:
         yield "out of date", out_of_date_sentence(results)
     yield "model", _shareable(study.model.name)
-    if prompts := next((node for node in map(prompts_node, study.genres) if node in results.current), None):
-        model = grid_of(Step(results, prompts)).model
+    if model := _identity(results, ROOT):
         layers, headline = study.layers(model.layers)
         yield "model revision", model.commit or f"files hashed as {digest(model.hashes)}"
         if adapter := model.adapter:
@@ -85,13 +88,37 @@ def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
     yield "seed", study.seed
     yield "null seed", study.seed if readout.null_seed is None else readout.null_seed
     for name, setup in results.setups.items():
-        yield f"round {name}", _round_in_words(setup)
+        if not setup.round.model or setup.pinned_by:
+            yield f"round {name}", _round_in_words(setup)
+    for name, spec in study.compare.items():
+        yield f"compared model {name}", _model_in_words(spec, _identity(results, round_of(name, ROOT)))
     for manifest in results.current.values():
         for name, revision in manifest.info.get("sources", {}).items():
             yield f"source {name}", revision
     if BATTERY in results.current:
         yield "default context", battery_facts(Step(results, BATTERY)).default_context or "none"
     yield "ctxq version", version("ctxq")
+
+
+def _identity(results: LastResults, round_: str) -> ModelIdentity | None:
+    """Returns exactly which model a round has, once any of its prompts are current."""
+    prompts = (prompts_node(genre, round_) for genre in results.study.genres)
+    return next((grid_of(Step(results, node)).model for node in prompts if node in results.current), None)
+
+
+def _model_in_words(spec: Model, model: ModelIdentity | None) -> str:
+    if model is None:
+        return _shareable(spec.name)
+    words = _at_its_revision(model)
+    if model.adapter:
+        words += f" with the adapter {_at_its_revision(model.adapter)}"
+    if spec.chat_template:
+        words += f", under the chat template {_shareable(spec.chat_template)}"
+    return f"{words}, in {model.dtype}"
+
+
+def _at_its_revision(part: ModelIdentity | Adapter) -> str:
+    return f"{_shareable(part.name)} ({part.commit or f'files hashed as {digest(part.hashes)}'})"
 
 
 def _round_in_words(setup: Setup) -> str:

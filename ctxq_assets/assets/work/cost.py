@@ -35,7 +35,8 @@ def model_cost(project: Project, orders: Sequence[ModelOrder]) -> Cost:
     model, reads = backlog.model, backlog.uncaptured()
     prompts = [(prompt, work.decoding.max_tokens) for work in backlog.unanswered() for prompt in work.prompts]
     generated = sum(cap for _, cap in prompts)
-    tails = [(prompt.prefix, len(prompt.suffix) + cap) for prompt, cap in prompts]
+    to_read = prompts + backlog.still_to_borrow()
+    tails = [(prompt.prefix, len(prompt.suffix) + cap) for prompt, cap in to_read]
     awaited = {(prompt.prefix, prompt.suffix) for prompt, _ in prompts}
     for sharing_a_prefix in by_prefix(reads):
         prefix = sharing_a_prefix[0].prefix
@@ -48,7 +49,7 @@ def model_cost(project: Project, orders: Sequence[ModelOrder]) -> Cost:
         generated_tokens=generated,
         captured_cells=len(tails),
         captured_tokens=captured,
-        stored_bytes=(len(reads) + len(prompts)) * model.layers * model.hidden * 4,
+        stored_bytes=(len(reads) + len(to_read)) * model.layers * model.hidden * 4,
         gpu_hours=rates_for(project.study.remote).hours(model.parameters, captured, generated, model.engine),
     )
 

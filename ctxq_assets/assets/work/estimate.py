@@ -17,7 +17,9 @@ def estimate(plan: Plan, nodes: Sequence[Node]) -> Cost:
     steps = [Step(plan, node) for node in nodes if not plan.state(node).manifest]
     for step in steps:
         step.asset.check(step)
-    heavy = [step for step in steps if step.asset.uses_gpu and step.find(prompts_node(step.node.genre))]
+    heavy = [
+        step for step in steps if step.asset.uses_gpu and step.find(prompts_node(step.node.genre, step.node.round))
+    ]
     for step in heavy:
         check_limits(step)
     model_steps = [step for step in heavy if isinstance(step.asset, model.ModelAsset)]
@@ -36,7 +38,7 @@ def _row_bytes(fits: Iterable[Step]) -> int:
     for step in fits:
         round_, layers = step.round, readout.layer_count(step)
         for genre in fitted_genres(step.study, step.node.genre):
-            if not step.find(prompts_node(genre)):
+            if not step.find(prompts_node(genre, step.node.round)):
                 continue
             grid = grid_of(step, genre)
             contexts, queries = len(grid.contexts), len(grid.queries)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from ctxq_assets.assets.inputs.limits import check_limits
-from ctxq_assets.assets.inputs.model_files import model_location, repositories_of
+from ctxq_assets.assets.inputs.model_files import device_map_of, model_location, repositories_of
 from ctxq_assets.assets.inputs.stored import grid_of, prompt_facts, prompts_node, prompts_of
 from ctxq_assets.assets.work.cost import Cost, check_disk, model_cost
 from ctxq_assets.lineage.asset import Asset
@@ -33,6 +33,10 @@ class ModelAsset(Asset):
     def order(self, step: Step) -> ModelOrder:
         """Says what the model is to do for a partition. It needs only the partition's prompts to be current."""
 
+    def reader(self, step: Step) -> Step:
+        """Returns a step of the round whose model and prompts do a partition's work. By default that is its own."""
+        return step
+
     def reads_for_gates(self, step: Step) -> set[Read]:
         """Returns the order's reads that serve a gate and no result."""
         return set()
@@ -48,7 +52,8 @@ class CaptureAsset(ModelAsset):
 def blank_order(step: Step) -> ModelOrder:
     """Returns an order for this partition that asks for nothing yet."""
     versions = ModelVersions(generation=step.project.assets["completions"].version, capture=CaptureAsset.version)
-    return ModelOrder(owner=str(step.node), versions=versions, grid=prompts_of(step).files["grid"])
+    grid, keeps_base = prompts_of(_reader(step)).files["grid"], bool(step.project.study.compare)
+    return ModelOrder(owner=str(step.node), versions=versions, grid=grid, keeps_base=keeps_base)
 
 
 def generation_of(study: Study, round_: Round) -> GenerationSpec:
@@ -58,6 +63,11 @@ def generation_of(study: Study, round_: Round) -> GenerationSpec:
 def order_of(step: Step) -> ModelOrder:
     assert isinstance(step.asset, ModelAsset)
     return step.asset.order(step)
+
+
+def _reader(step: Step) -> Step:
+    assert isinstance(step.asset, ModelAsset)
+    return step.asset.reader(step)
 
 
 def complete(asset: ModelAsset, step: Step, run: Run) -> ModelOrder:
@@ -86,15 +96,15 @@ def complete(asset: ModelAsset, step: Step, run: Run) -> ModelOrder:
 
 
 def cost_of(steps: Sequence[Step]) -> Cost:
-    """Prices the work that these steps lack. A pinned round may have another model than the rest."""
+    """Prices the work that these steps lack. Compared models, and pinned rounds, have other models than the rest."""
     by_model: dict[str, list[ModelOrder]] = {}
     for step in steps:
-        by_model.setdefault(prompt_facts(step).model, []).append(order_of(step))
+        by_model.setdefault(prompt_facts(_reader(step)).model, []).append(order_of(step))
     return sum((model_cost(steps[0].project, orders) for orders in by_model.values()), Cost())
 
 
 def _run_task(step: Step, orders: list[ModelOrder], compute: Compute) -> None:
-    project, grid = step.project, grid_of(step)
+    project, grid = step.project, grid_of(_reader(step))
     cost = model_cost(project, orders)
     check_disk(project, cost)
     location = model_location(project, grid.model)
@@ -104,7 +114,7 @@ def _run_task(step: Step, orders: list[ModelOrder], compute: Compute) -> None:
     task = ModelTask(
         orders=orders,
         location=None if shipped else location,
-        device_map=project.study.model.device_map,
+        device_map=device_map_of(_reader(step)),
         most_shares=max(1, min(len(grid.contexts), cost.captured_cells // CELLS_WORTH_A_VM)),
         gpu_hours=cost.gpu_hours,
         repositories=repositories_of(grid.model),
@@ -124,23 +134,23 @@ def _may_be_built(step: Step, run: Run) -> bool:
 
 def _companions(step: Step, run: Run, rented: bool) -> list[Step]:
     """Lists the other steps whose work this one's job takes on."""
-    model = prompt_facts(step).model
+    model, prompts = prompt_facts(_reader(step)).model, prompts_of(_reader(step))
     candidates = [
         other
         for other in step.others()
         if isinstance(other.asset, ModelAsset)
         and _may_be_built(other, run)
-        and other.find(prompts_node(other.node.genre))
-        and prompt_facts(other).model == model
+        and other.find(prompts_node(other.node.genre, other.node.round))
+        and prompt_facts(_reader(other)).model == model
     ]
     asked_for = [other for other in candidates if other.node in run.scope]
     if rented or (grid_of(step).model.engine == "vllm" and not isinstance(step.asset, CaptureAsset)):
         chosen = asked_for  # a VM, or vLLM, is slow to start
     elif isinstance(step.asset, CaptureAsset):
-        chosen = [other for other in asked_for if prompts_of(other) == prompts_of(step)]  # a prompt is passed once
+        chosen = [other for other in asked_for if prompts_of(_reader(other)) == prompts]  # a prompt is passed once
     else:
         chosen = []
-    captured = {prompts_of(one).revision for one in (step, *chosen) if isinstance(one.asset, CaptureAsset)}
+    captured = {prompts_of(_reader(one)).revision for one in (step, *chosen) if isinstance(one.asset, CaptureAsset)}
     for other in candidates:
         rides_along = isinstance(other.asset, ModelAsset) and other.asset.rides_along
         if rides_along and prompts_of(other).revision in captured and other not in chosen:

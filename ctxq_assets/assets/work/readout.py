@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ctxq_assets.analysis.fitted import layer_role
 from ctxq_assets.assets.inputs.limits import check_limits
-from ctxq_assets.assets.inputs.stored import prompt_facts
+from ctxq_assets.assets.inputs.stored import layers_of, prompt_facts
 from ctxq_assets.assets.work.cost import Cost, check_disk
 from ctxq_assets.lineage.asset import Asset
 from ctxq_assets.lineage.build import share_job
@@ -35,7 +35,7 @@ class ReadoutAsset(Asset):
 
 
 def layer_count(step: Step) -> int:
-    return len(step.study.layers(prompt_facts(step).layers)[0])
+    return len(layers_of(step)[0])
 
 
 def gpu_hours(step: Step) -> float:

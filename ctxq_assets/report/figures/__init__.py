@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import altair as alt
 
-from ctxq_assets.report.figures import checks, gaps, penalties, skill, targets, traits
+from ctxq_assets.report.figures import checks, gaps, models, penalties, skill, targets, traits
 from ctxq_assets.report.figures.style import THEME, Chart, NothingToDraw
 from ctxq_assets.report.reading import Tables
 
@@ -15,6 +15,7 @@ class Figure:
     make: Callable[[Tables], Chart]
     title: str
     caption: str
+    compares_models: bool = False  # any other figure is of the study's own model
 
 
 FIGURES = {
@@ -105,6 +106,14 @@ FIGURES = {
         penalties.rules, "Skill under each rule for choosing the penalty", "Bars are pooled; dots are folds."
     ),
     "selection_choices": Figure(penalties.choices, "The penalty that each rule chose", "A circle's area counts folds."),
+    "model_shifts": Figure(
+        models.shifts,
+        "How far a compared model moves each cell",
+        "A shift of 1 is the typical distance between two queries' targets. The most shifted contexts and queries "
+        f"come first, up to {models.MOST_CONTEXTS} and {models.MOST_QUERIES} of them. In the report, click a cell to "
+        "read its answers.",
+        compares_models=True,
+    ),
     "regeneration": Figure(
         checks.regeneration,
         "Cells generated and captured a second time",
@@ -121,7 +130,7 @@ FIGURES = {
 def draw(name: str, tables: Tables) -> Chart | None:
     """None if the study has no data for it."""
     try:
-        chart = FIGURES[name].make(tables)
+        chart = FIGURES[name].make(tables if FIGURES[name].compares_models else tables.own_model)
     except NothingToDraw:
         return None
     # Altair copies a chart, rows and all, at each call, so these are set in place.

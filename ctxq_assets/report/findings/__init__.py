@@ -1,15 +1,18 @@
 """The results in plain sentences, computed from the tables."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from ctxq_assets.report.escaping import printable
 from ctxq_assets.report.findings.answers import about_the_answers, warnings_about_the_answers
 from ctxq_assets.report.findings.contrasts import about_new_queries, about_the_contrasts
 from ctxq_assets.report.findings.maps import about_the_direct_path, about_the_three_maps
+from ctxq_assets.report.findings.models import about_a_model
 from ctxq_assets.report.findings.skills import about_the_skills
 from ctxq_assets.report.findings.targets import about_the_shares, about_the_shifts
 from ctxq_assets.report.findings.traits import about_the_traits
 from ctxq_assets.report.reading import Tables
+from ctxq_assets.study.compare import model_of
 
 TOPICS = (
     about_the_traits,
@@ -26,12 +29,14 @@ TOPICS = (
 
 def findings(tables: Tables) -> dict[str, list[str]]:
     """Returns sentences under headings."""
-    sections = {}
+    sections, own = {}, tables.own_model
     if out_of_date := tables.setting("out of date"):
         sections["Out of date"] = [out_of_date]
-    sections["Read this first"] = [*_warnings_about_the_grid(tables), *warnings_about_the_answers(tables)]
-    for genre in tables.genres:
-        sections[_heading(tables, genre)] = [sentence for topic in TOPICS for sentence in topic(tables, genre)]
+    sections["Read this first"] = [*_warnings_about_the_grid(own), *warnings_about_the_answers(tables)]
+    for genre in own.genres:
+        sections[_heading(own, genre)] = [sentence for topic in TOPICS for sentence in topic(own, genre)]
+    for model, genre in product(tables.models, tables.genres):
+        sections[f"Model {model} against the first, on {genre}"] = list(about_a_model(tables, model, genre))
     sections["What is left out, pinned or in doubt"] = list(_caveats(tables))
     return {heading: list(map(printable, sentences)) for heading, sentences in sections.items() if sentences}
 
@@ -69,5 +74,16 @@ def _caveats(tables: Tables) -> Iterator[str]:
         )
     for row in tables.rows("FROM gates WHERE status = 'warned'"):
         yield f"The {row.gate} gate warned on {row.asset}/{row.partition}: {row.detail}."
-    notes = tables.rows("SELECT note FROM notes GROUP BY note ORDER BY min(rowid)")
-    yield from (row.note for row in notes if row.note != tables.setting("out of date"))
+    yield from _notes(tables)
+
+
+def _notes(tables: Tables) -> Iterator[str]:
+    """Yields each note once. A compared model's is marked as such, unless it is the first model's too."""
+    rows = tables.rows(
+        "SELECT round, note FROM notes UNION ALL SELECT round, warning FROM warnings WHERE round LIKE '%.%'"
+    )
+    notes = dict.fromkeys((model_of(row.round or ""), row.note) for row in rows)
+    said = {tables.setting("out of date"), *(row.warning for row in tables.own_model.rows("FROM warnings"))}
+    for model, note in sorted(notes, key=lambda pair: pair[0]):
+        if note not in said and not (model and ("", note) in notes):
+            yield f"Model {model}: {note}" if model else note
