@@ -55,5 +55,5 @@ def about_the_answers(tables: Tables, genre: str) -> Iterator[str]:
             f"The other contexts change {shifts.changed.mean():.0%} of the answers that `{default}` gives. "
             f"{(shifts.changed < WEAK_CHANGE).sum()} of {len(shifts)} change fewer than half of them."
         )
-    elif default == "none":
+    elif default == "none" and not tables.rows("FROM contexts WHERE context_id = ?", default):
         yield "Context strength is not shown: name a `default_context` to compare the others with."
