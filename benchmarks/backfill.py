@@ -4,13 +4,15 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import dagster as dg
 
 from benchmarks.measure import seconds
-from ctxq_assets.assets import ASSETS
 from ctxq_assets.assets.views import VIEWS
+from ctxq_assets.catalogue import open_project
+from ctxq_assets.lineage.plan import Plan
 from tests.support.ports import wait_for
 from tests.support.ui import serving
 
@@ -21,8 +23,9 @@ def main(study: str = "demo") -> None:
         def command(*arguments: str) -> list[str]:
             return [sys.executable, "-m", "ctxq_assets.cli", *arguments, study, "--home", home]
 
+        assets = {node.asset for node in Plan(open_project(study, Path(home))).nodes}
         with serving(SimpleNamespace(command=command)) as server:
-            server.backfill([asset.name for asset in (*ASSETS, *VIEWS)])
+            server.backfill([*assets, *(view.name for view in VIEWS)])
             instance, times = dg.DagsterInstance.from_config(f"{home}/dagster"), Counter[str]()
 
             def status() -> str:

@@ -290,7 +290,8 @@ def test_a_gate_that_fails_on_a_vm_is_laid_to_its_own_partition(lab, batch, monk
     with dg.DagsterInstance.from_config(str(lab.home / "dagster")) as instance:
         shown = check_statuses(instance, lab)
     failed = {name for name, status in shown.items() if "FAILED" in status}
-    assert failed == {"feature_packs_last/parent/chat mask", "feature_packs_pool/pooled/chat mask"}
+    assert failed == {"feature_packs_last/parent/chat mask"}
+    assert lab.state("feature_packs_pool/pooled/chat").status == "blocked"
     assert len(batch.jobs) == 1
 
 

@@ -31,7 +31,7 @@ def test_a_run_that_builds_nothing_leaves_the_last_results_and_says_so(
 ):
     assert materialize(instance, finished.edit(readout={"rank": 2}), [asset], partition).success == (asset == "figures")
     with duckdb.connect(finished.home / "skill.duckdb", read_only=True) as database:
-        assert database.execute("SELECT count(*) FROM skill").fetchone() == (len(reference.results.table("skill")),)
+        assert database.execute("SELECT count(*) FROM skill").fetchall() == [(len(reference.results.table("skill")),)]
         settings = dict(database.sql("FROM settings").fetchall())
     assert settings["rank"] == "3" and "`rank` changed" in settings["out of date"]
     assert "These results are out of date" in report(finished) and "Held-out skill" in report(finished)

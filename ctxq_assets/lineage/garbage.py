@@ -26,7 +26,9 @@ def find_garbage(project: Project, include_costly: bool) -> Garbage:
     """The caller holds the lock. What is costly to make again stays, unless `include_costly` is set."""
     store, plan = project.store, Plan(project)
     if open_jobs(store):
-        raise StoreError("a cloud job may still be writing to this store. Let `ctxq run` re-attach to it first")
+        raise StoreError(
+            "a job on another machine may still be writing to this store. Let `ctxq run` re-attach to it first"
+        )
     studies = read_studies(store)
     others = [record for study_id, record in studies.items() if study_id != project.study_id]
     unfinished = bool(plan.behind) or any(record.unfinished for record in others)

@@ -65,8 +65,9 @@ def unsynced(instance, lab):
 def check_statuses(instance, lab):
     """Returns the status that Dagster gives each check of each partition, by `node gate`."""
     plan, statuses = Plan(lab.project), {}
-    for asset in plan.project.assets.values():
-        partitions = definitions(plan.project).resolve_asset_graph().get(dg.AssetKey(asset.name)).partitions_def
+    graph = definitions(plan.project).resolve_asset_graph()
+    for asset in {plan.project.assets[node.asset] for node in plan.nodes}:
+        partitions = graph.get(dg.AssetKey(asset.name)).partitions_def
         keys = [dg.AssetCheckKey(dg.AssetKey(asset.name), gate) for gate in asset.gates]
         for key, state in instance.event_log_storage.get_asset_check_state([(k, partitions) for k in keys]).items():
             for status, subset in state.subsets.items():
