@@ -85,7 +85,7 @@ class ModelShifts(Asset):
             contexts += [where | row for row in context_rows(lengths, changed, grid)]
         tables = {"model_shift_shares": shares, "model_context_shifts": contexts}
         files = {name: put_table(store, rows) for name, rows in tables.items() if rows}
-        notes = _notes(arrays[f"total/{headline}"], arrays[f"text/{headline}"])
+        notes = _notes(step.node.genre, arrays[f"total/{headline}"], arrays[f"text/{headline}"])
         facts = {"layers": layers, "headline_layer": headline, "notes": notes}
         return Output(files | {"lengths": store.put_tensors(arrays)}, facts)
 
@@ -152,15 +152,15 @@ def _changed_answers(step: Step) -> np.ndarray:
     return changed / samples
 
 
-def _notes(total: np.ndarray, text: np.ndarray) -> list[str]:
+def _notes(genre: str, total: np.ndarray, text: np.ndarray) -> list[str]:
     notes = []
     if unshifted := int(np.isnan(total).sum()):
         notes.append(
-            f"{unshifted:,} of {total.size:,} cells have no shift, since one of the models has no answer there."
+            f"{unshifted:,} of {total.size:,} cells of {genre} have no shift, since one model has no answer there."
         )
     if unsplit := int((np.isnan(text) & ~np.isnan(total)).sum()):
         notes.append(
-            f"The shift of {unsplit:,} cells is not split into weights and text: the first model cannot take those "
-            "answers as its own, for a token that it lacks, its window or its format of reasoning."
+            f"The shift of {unsplit:,} cells of {genre} is not split into weights and text: the first model cannot "
+            "take those answers as its own, for a token that it lacks, its window or its format of reasoning."
         )
     return notes

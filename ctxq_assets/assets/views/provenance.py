@@ -111,7 +111,7 @@ def _model_in_words(spec: Model, model: ModelIdentity | None) -> str:
         return _shareable(spec.name)
     words = _at_its_revision(model)
     if model.adapter:
-        words += f" with the adapter {_at_its_revision(model.adapter)}"
+        words += f", with the adapter {_at_its_revision(model.adapter)}"
     if spec.chat_template:
         words += f", under the chat template {_shareable(spec.chat_template)}"
     return f"{words}, in {model.dtype}"

@@ -105,6 +105,6 @@ def _differences(tables: Tables, model: str, genre: str) -> Iterator[str]:
         )
     if rows:
         yield (
-            f"Of {len(rows)} paired differences, {len(settled)} have a positive or negative verdict, with no "
+            f"The verdict is positive or negative in {len(settled)} of {len(rows)} paired differences, with no "
             "correction for their number. `model_contrasts` has them all."
         )
