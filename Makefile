@@ -19,7 +19,7 @@ test: $(READY)
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest -n 3 --dist loadgroup -m 'not gce'
-	PYTHONPATH=$(CURDIR)/$(WITH_GCE) $(BIN)/pytest -n 3 -m gce
+	PYTHONPATH=$(CURDIR)/$(WITH_GCE) $(BIN)/pytest -n 2 -m gce
 
 bench: $(READY)
 	$(INSTALL) himalaya nnsight

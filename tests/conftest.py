@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from collections import Counter
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 # Tests run side by side, download nothing, and need no GPU's memory.
 os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "HF_HUB_OFFLINE": "1"}
+gc.set_threshold(100_000, 20, 20)  # with torch and Dagster loaded, each full collection is slow
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

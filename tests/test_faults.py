@@ -19,7 +19,7 @@ from tests.support.lab import assert_same_tables
 
 
 def killable(lab, log, fatal):
-    return [sys.executable, "-m", "tests.support.killed_run", str(log), fatal, "run", str(lab.path)]
+    return [sys.executable, "-m", "tests.support.killed_run", str(log), fatal, "run", str(lab.path), "--round=parent"]
 
 
 def test_kill_9_in_each_stage_loses_only_the_shard_in_flight(lab, reference, tmp_path):
@@ -36,7 +36,7 @@ def test_kill_9_in_each_stage_loses_only_the_shard_in_flight(lab, reference, tmp
         2 + 1,
         2 + 1,
     ]
-    assert_same_tables(lab, reference)
+    assert_same_tables(lab, reference, round="parent")
     with dg.DagsterInstance.from_config(str(lab.home / "dagster")) as instance:
         assert all(run.is_finished for run in instance.get_runs())
 
@@ -47,7 +47,7 @@ def test_two_runs_on_one_home_do_the_work_once_while_a_notebook_holds_the_tables
     with duckdb.connect(finished.home / "skill.duckdb") as notebook:
         runs = [subprocess.Popen(killable(finished, log, "none"), stdout=subprocess.DEVNULL) for _ in range(2)]
         assert [run.wait() for run in runs] == [0, 0]
-        assert notebook.execute("SELECT count(DISTINCT layer) FROM skill").fetchone() == (2,)
+        assert notebook.execute("SELECT count(DISTINCT layer) FROM skill").fetchall() == [(2,)]
         assert set(finished.results.table("skill").layer) == {0, 1, 2}
     assert log.read_text().split().count("_fit_layer") == 1
 

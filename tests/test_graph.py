@@ -99,6 +99,14 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     assert page(instance, "fits/parent/chat") == first and not unsynced(instance, finished)
     assert finished.results.table("partitions", asset="fits", partition="parent/chat").revision[0] == first["revision"]
 
+    # A pinned round is not left unsynced when its parent moves on.
+    pin(finished.project, "mixed")
+    tick(instance, finished)
+    assert materialize(instance, finished.edit(readout={"bootstrap": 50, "null_seed": 5}), ["study"]).success
+    assert unsynced(instance, finished) == {"contrasts/mixed/chat"}
+    tick(instance, finished)
+    assert not unsynced(instance, finished)
+
 
 def test_an_edited_query_file_marks_only_its_own_genres_work(lab, instance, one_figure):
     lab.write_queries("other", [f"why {topic}" for topic in TOPICS[:4]])
@@ -112,15 +120,6 @@ def test_an_edited_query_file_marks_only_its_own_genres_work(lab, instance, one_
     (lab.folder / "other.csv").write_text('query\n"unclosed\n')
     tick(instance, lab)
     assert "other.csv, row 2" in why(instance, "completions", "parent/other")
-
-
-def test_a_pinned_round_is_not_left_unsynced_when_its_parent_moves_on(finished, instance, one_figure):
-    pin(finished.project, "mixed")
-    tick(instance, finished)
-    assert materialize(instance, finished.edit(readout={"bootstrap": 50, "null_seed": 5}), ["study"]).success
-    assert unsynced(instance, finished) == {"contrasts/mixed/chat"}
-    tick(instance, finished)
-    assert not unsynced(instance, finished)
 
 
 def test_running_interrupted_and_failed_differ_and_only_a_user_tries_again(finished, instance, monkeypatch, one_figure):

@@ -46,17 +46,17 @@ def test_a_run_that_builds_nothing_leaves_the_last_results_and_says_so(
 def test_results_whose_study_was_edited_during_the_run_say_so(finished, monkeypatch, one_figure, capsys, edit, cause):
     real = readout_task._draw_layer
     monkeypatch.setattr(readout_task, "_draw_layer", lambda *arguments: finished.edit(**edit) and real(*arguments))
-    run(finished.edit(readout={"rank": 2}).project, [], [], None, False)
+    run(finished.edit(readout={"rank": 2}).project, ["parent"], [], None, False)
     assert "These results are out of date" in capsys.readouterr().out and cause in report(finished)
     with pytest.warns(OutOfDateWarning):
         assert finished.results.table("settings", key="rank").value_text.item() == "2"
-        assert len(finished.results.table("contrasts", round="mixed"))
+        assert len(finished.results.table("contrasts", round="parent"))
 
 
 def test_a_pinned_round_hides_text_and_names_its_own_layer(finished, one_figure):
     pin(finished.project, "mixed")
     hidden = {"chat": {"queries": "chat.csv", "hide_text": True}}
-    finished.edit(genres=hidden, generation={"max_tokens": 3}, readout={"headline_layer": 1})
+    finished.edit(genres=hidden, generation={"max_tokens": 3}, readout={"headline_layer": 1}).build(until=None)
     run(finished.project, [], [], None, False)
     answers = finished.results.table("completions")
     assert set(answers["round"]) == {"parent", "mixed"} and answers.hidden.all()

@@ -105,4 +105,5 @@ class Readout:
                     size //= 2
 
         excess, total = (np.sum(values, 0) for values in zip(*each(draw_fold, range(len(self.folds)))))
-        return -excess / total
+        # With missing cells, a draw of a sparse trait can lose all its variance. It then has no skill.
+        return -excess / np.where(total > 0, total, np.inf)
