@@ -182,7 +182,7 @@ def test_gc_shows_then_drops_only_what_nothing_needs(finished, calls, capsys):
     verify(finished.project)
     assert set(finished.home.rglob("*.*")) < files and finished.build() == []
     calls.clear()
-    finished.edit(generation={"max_tokens": 4}).build()
+    finished.edit(generation={"max_tokens": 4}).build(until=None)
     assert not calls["generated"] and calls["fitted"]
     gc(finished.project, yes=True, completions=True)
     finished.edit(generation={"max_tokens": 3}).build("completions")

@@ -87,7 +87,8 @@ def test_the_full_grid_runs_end_to_end(tmp_path, one_figure):
         generation={"max_tokens": 2},
         readout={"headline_layer": 1, "layers": [1], "rank": 8, "permutations": 20},
     )
-    run(lab.project, [], [], None, False)
+    lab.build()
+    run(lab.project, [], [], "nulls", False)  # only the report is left to make
 
     results, page = lab.results, (lab.home / "report" / "index.html").read_text()
     families = {"persona": 14, "wildchat": 10, "icl": 8, "rephrase": 6, "format": 5, "behavior": 5, "default": 2}

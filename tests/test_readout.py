@@ -162,7 +162,7 @@ def test_torch_arrays_give_the_same_result():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda g: setattr(g, "targets", g.targets[0]), r"must be \(contexts, queries, hidden\)"),
+        (lambda g: setattr(g, "targets", g.targets[None]), r"must be \(contexts, queries, hidden\)"),
         (
             lambda g: g.features.update(ctx=g.features["ctx"][:, 0]),
             r"`ctx` has shape \(9, 14\); it must be \(9, 1, h\)",
