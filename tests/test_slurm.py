@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -70,12 +71,18 @@ def cluster(store, **settings):
     return Cluster(store, SlurmSettings(**ON_CPUS | settings), poll_seconds=0.2)
 
 
+def release_requeued():
+    """Slurm holds a requeued job back for two minutes, as a node refuses a credential that it has just revoked."""
+    for element in queue("PENDING"):
+        time.sleep(3)
+        slurm_says("scontrol", "update", f"JobId={element}", "StartTime=now")
+
+
 def attempt(store, number):
     """Waits until an errand is in this attempt, from 1, and returns its element's id."""
 
     def has_begun():
-        for element in queue("PENDING"):  # Slurm holds a requeued job back for two minutes
-            slurm_says("scontrol", "update", f"JobId={element}", "StartTime=now")
+        release_requeued()
         return len(store.records("errands")) == number
 
     wait_for(has_begun, 60)
@@ -147,7 +154,7 @@ def test_an_element_is_requeued_near_its_time_limit_and_after_preemption(store, 
 def test_no_element_makes_more_attempts_than_the_cap_set_aside(store, background):
     running = background(cluster(store, retries=0).run, Errand())
     slurm_says("scontrol", "requeue", attempt(store, 1))
-    wait_for(lambda: [slurm_says("scontrol", "update", f"JobId={id_}", "StartTime=now") for id_ in queue()] == [])
+    wait_for(lambda: release_requeued() or not queue())
     with pytest.raises(CtxqError, match="more often than `slurm.retries`"):
         running.result(60)
     assert len(store.records("errands")) == 1
