@@ -35,7 +35,7 @@ def assets(built):
 
 
 def test_each_cell_is_generated_and_captured_once_and_rounds_share_their_fits(lab, calls):
-    lab.edit(regeneration=0).build("target_packs")
+    lab.edit(regeneration=0).build("feature_packs_last")
     after_targets = dict(calls)
     lab.build()
     assert calls == after_targets | {"fitted": 2, "drawn": 2}

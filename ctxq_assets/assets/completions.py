@@ -9,7 +9,7 @@ import numpy as np
 
 from ctxq_assets.assets.inputs.model_files import model_location
 from ctxq_assets.assets.inputs.stored import battery_facts, grid_of, imports_of, prompts_node, prompts_of, queries_of
-from ctxq_assets.assets.work.model import ModelAsset, blank_order, complete, generation_of
+from ctxq_assets.assets.work.model import ModelAsset, blank_order, complete, generation_of, parts_in_prompts
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.rows import NOTES, Batches, columns
 from ctxq_assets.lineage.run import Run
@@ -75,7 +75,12 @@ class Completions(ModelAsset):
         return generation_of(study, round_)
 
     def order(self, step: Step) -> ModelOrder:
-        work = {"generation": generation_of(step.study, step.round), "settled": settled_answers(step), "generate": True}
+        work = {
+            "generation": generation_of(step.study, step.round),
+            "settled": settled_answers(step),
+            "generate": True,
+            "riders": parts_in_prompts(step),
+        }
         return blank_order(step).model_copy(update=work)
 
     def build(self, step: Step, run: Run) -> Output:

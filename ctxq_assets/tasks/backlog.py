@@ -121,3 +121,13 @@ class Backlog:
         wanted = {(read.group, read.key): read for order in self.orders for read in self.reads_of(order, again)}
         stored = places(self.row_shelf(again).by_file()) if wanted else {}
         return [read for key, read in wanted.items() if key not in stored]
+
+    def unstored_riders(self) -> dict[tuple[str, str], Read]:
+        """Returns, by group and key, the reads of prompts that generation is to keep. vLLM can give none."""
+        parts = dict.fromkeys((order.grid, part) for order in self.orders for part in order.riders)
+        if not parts or self.model.engine == "vllm" or not self.unanswered():
+            return {}
+        stored = places(self.row_shelf().by_file())
+        lines = (line for file, part in parts for line in self.grids[file].reads(part, position_free=False))
+        reads = {(read.group, read.key): read for line in lines for read in line if read}
+        return {key: read for key, read in reads.items() if key not in stored}

@@ -105,9 +105,13 @@ class PromptGrid:
             grid.append([self._read(wanted, prefix, suffix) for suffix in suffixes])
         return grid
 
+    def header(self, prompt: Prompt) -> Tokens:
+        """Returns a prompt's span H."""
+        return self._headers[prompt.suffix]
+
     def divide(self, prompt: Prompt, generated: list[int]) -> Division | None:
         """Finds the answer among the tokens generated for a prompt. None means that it was never reached."""
-        return self.answer_format.divide(self._headers[prompt.suffix], generated)
+        return self.answer_format.divide(self.header(prompt), generated)
 
     def target_read(self, prompt: Prompt, generated: list[int] | None) -> Read | None:
         """Returns the mean over the answer, in a pass through any reasoning. A cell with no answer has none."""

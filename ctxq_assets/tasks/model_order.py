@@ -54,6 +54,7 @@ class ModelOrder(Spec):
     targets: bool = False
     imported: list[str] = []  # prompts whose targets need no capture
     parts: list[PartRead] = []
+    riders: list[PartRead] = []  # parts that are not asked for, but are kept where generation gives them for nothing
     again: list[str] = []  # prompts for the regeneration check
     borrowed: Borrowed | None = None
     keeps_base: bool = False  # whether another adapter on the same base model may be wanted next

@@ -9,18 +9,20 @@ import torch
 from ctxq_assets.tasks.answer_shelf import AnswerShelf
 from ctxq_assets.tasks.backlog import Backlog
 from ctxq_assets.tasks.mask_trial import MaskOutcome
+from ctxq_assets.tasks.riding import Riding
 from ctxq_assets.tasks.row_gates import identity_gates
 from ctxq_resources.compute.task import Share
 from ctxq_resources.errors import CtxqError
 from ctxq_resources.gates import GateFailed, any_failed, enforce_by_owner
 from ctxq_resources.model.answer_audit import Generated
-from ctxq_resources.model.audit import checked_capture
+from ctxq_resources.model.audit import Captured, checked_capture
 from ctxq_resources.model.capture import capture
 from ctxq_resources.model.engines import Engine, Job
 from ctxq_resources.model.identity import Location
 from ctxq_resources.model.loaded import Way
 from ctxq_resources.model.masking import probe_mask
 from ctxq_resources.model.reads import Item, Read, in_shards
+from ctxq_resources.model.riders import Riders
 from ctxq_resources.progress import Tracker
 
 SHARD_CELLS = 192
@@ -61,12 +63,12 @@ class ModelWorker:
         enforce_by_owner(gates)
 
     def _generate(self) -> None:
-        jobs = [
-            Job(prompts, work.decoding, work.answer_format, partial(_keep_answers, work.shelf))
-            for again in (False, True)
-            for work in self.backlog.unanswered(again)
-            if (prompts := self._mine(work.prompts))
-        ]
+        jobs = []
+        for riding in (Riding(self.backlog, again=False), Riding(self.backlog, again=True)):
+            for work in self.backlog.unanswered(riding.again):
+                if prompts := self._mine(work.prompts):
+                    keep, riders = partial(self._keep, work.shelf, riding), partial(self._riders, riding)
+                    jobs.append(Job(prompts, work.decoding, work.answer_format, keep, riders))
         if not jobs:
             return
         owners = [order.owner for order in self.backlog.orders if order.generate]
@@ -77,15 +79,29 @@ class ModelWorker:
             enforce_by_owner(dict.fromkeys(owners, failure.gates))
             raise CtxqError(f"while generating a sample of cells again, {failure}") from failure
 
+    def _riders(self, riding: Riding) -> Riders | None:
+        if riding.again and self._plainest_way_taken() is not Way.SHARED:
+            return None
+        return riding.riders()
+
+    def _keep(self, shelf: AnswerShelf, riding: Riding, generated: Generated) -> None:
+        shelf.add_checked(generated.answers, generated.score)
+        for captured in generated.captured:
+            if riding.again:
+                self._keep_again(captured)
+            else:
+                self._keep_rows(captured)
+            riding.mark_stored(captured.reads)
+
     def _capture(self, reads: list[Read]) -> None:
         reads = self._mine(reads)
         tracker = Tracker("Capturing", len(reads))
         for shard in in_shards(reads, SHARD_CELLS):
-            self._capture_shard(shard, tracker)
+            self._keep_rows(checked_capture(self.engine.model(), shard, tracker.advance))
 
-    def _capture_shard(self, reads: list[Read], tracker: Tracker) -> None:
-        captured = checked_capture(self.engine.model(), reads, tracker.advance)
-        keys, rows = _by_group(reads, captured.rows)
+    def _keep_rows(self, captured: Captured) -> None:
+        """Stores a shard of rows, and then fails the gate of each order that has a rejected one among them."""
+        keys, rows = _by_group(captured)
         rejected = [group for group in keys if any_failed(identity_gates(captured.scores, {group}))]
         self.backlog.row_shelf().add(
             keys,
@@ -97,7 +113,7 @@ class ModelWorker:
             way=captured.way.name,
         )
         if rejected:
-            in_shard = {(read.group, read.key) for read in reads}
+            in_shard = {(read.group, read.key) for read in captured.reads}
             groups_of = {
                 order.owner: {read.group for read in self.backlog.reads_of(order) if (read.group, read.key) in in_shard}
                 for order in self.backlog.orders
@@ -105,25 +121,25 @@ class ModelWorker:
             enforce_by_owner({owner: identity_gates(captured.scores, groups) for owner, groups in groups_of.items()})
 
     def _capture_again(self) -> None:
-        """These rows need no gate, since they are compared with gated ones. They take the plainest of their ways."""
         reads = self._mine(self.backlog.uncaptured(again=True))
         if not reads:
             return
-        model, tracker = self.engine.model(), Tracker("Capturing again", len(reads))
-        taken = {shard.get("way") for shard in self.backlog.row_shelf().whole().values()}
-        way = next((way for way in reversed(Way) if way.name in taken), model.ways[0])
+        model, tracker, way = self.engine.model(), Tracker("Capturing again", len(reads)), self._plainest_way_taken()
         for shard in in_shards(reads, SHARD_CELLS):
-            keys, rows = _by_group(shard, capture(model, shard, way, tracker.advance))
-            self.backlog.row_shelf(again=True).add(keys, rows, way=way.name)
+            self._keep_again(Captured(shard, capture(model, shard, way, tracker.advance), way))
+
+    def _plainest_way_taken(self) -> Way:
+        """Returns the way for the regeneration check's rows, which have no gate to show a faster one unsound."""
+        taken = {shard.get("way") for shard in self.backlog.row_shelf().whole().values()}
+        return next((way for way in reversed(Way) if way.name in taken), self.engine.model().ways[0])
+
+    def _keep_again(self, captured: Captured) -> None:
+        self.backlog.row_shelf(again=True).add(*_by_group(captured), way=captured.way.name)
 
 
-def _keep_answers(shelf: AnswerShelf, generated: Generated) -> None:
-    shelf.add_checked(generated.answers, generated.score)
-
-
-def _by_group(reads: list[Read], rows: dict[str, torch.Tensor]) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
+def _by_group(captured: Captured) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
     """Returns each group's keys, and its rows as (layers, rows, hidden)."""
     keys: dict[str, list[str]] = {}
-    for read in reads:
+    for read in captured.reads:
         keys.setdefault(read.group, []).append(read.key)
-    return keys, {group: torch.stack([rows[key] for key in keys[group]], 1).numpy() for group in keys}
+    return keys, {group: torch.stack([captured.rows[key] for key in keys[group]], 1).numpy() for group in keys}

@@ -1,22 +1,26 @@
 """Generate answers, and check a sample of their tokens against the reference's logits."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ctxq_resources.model.answer_format import AnswerFormat
+from ctxq_resources.model.audit import Captured, scored_capture
+from ctxq_resources.model.capture import capture
 from ctxq_resources.model.decoding import Decoding
 from ctxq_resources.model.generate import generate
 from ctxq_resources.model.loaded import LoadedModel, Way
 from ctxq_resources.model.overflow import overflow
-from ctxq_resources.model.reads import Prompt
+from ctxq_resources.model.reads import Prompt, Read, in_shards
+from ctxq_resources.model.riders import Riders
 from ctxq_resources.model.sampling import shortfalls
 from ctxq_resources.model.scores import AnswerScore
 
 TRIAL_PROMPTS, TRIAL_TOKENS = 8, 32
+CAPTURE_SHARD_CELLS = 192
 MOST_CHECKED_TOKENS = 256  # of one answer, from its end, since each takes a whole vocabulary of logits
 
 
@@ -25,6 +29,11 @@ class Generated:
     answers: dict[str, list[int]]  # without their stops, by the prompt's key
     score: AnswerScore
     way: Way | None  # None for vLLM
+    captured: Sequence[Captured] = ()  # the riders' rows, in shards
+
+    @property
+    def failed(self) -> bool:
+        return self.score.failed or any(shard.failed for shard in self.captured)
 
 
 def checked_generation(
@@ -33,22 +42,40 @@ def checked_generation(
     decoding: Decoding,
     answer_format: AnswerFormat,
     advance: Callable[[float], None] = lambda _: None,
+    riders: Riders | None = None,
 ) -> Generated:
-    """Generate in the fastest way whose answers pass. If none does, the score of the plainest says so."""
+    """Generate in the fastest way whose answers pass. If none does, the score of the plainest says so.
+
+    Only the fastest way pools the `riders`. If their rows fail, the decoder is at fault, so its answers go too.
+    """
 
     def attempt(way: Way) -> Generated:
         # Progress is told only once, however many ways are tried.
-        written = generate(model, prompts, decoding, answer_format, way, advance if way is model.ways[0] else None)
+        told = advance if way is model.ways[0] else None
+        pooling = riders if way is Way.SHARED else None
+        written = generate(model, prompts, decoding, answer_format, way, told, pooling)
+        answers = {key: answer_format.trim(tokens) for key, tokens in written.items()}
         longest = max(prompts, key=lambda prompt: prompt.length + len(written[prompt.key]))
         # Hashes order the others, as a seeded draw would.
         drawn = min((prompt for prompt in prompts if prompt != longest), key=lambda p: p.key, default=longest)
         found: list[float] = []
         for prompt in dict.fromkeys([longest, drawn]):
             found += _answer_shortfalls(model, prompt, written[prompt.key], decoding, answer_format)
-        answers = {key: answer_format.trim(tokens) for key, tokens in written.items()}
-        return Generated(answers, AnswerScore.of(found, model.exact), way)
+        generated = Generated(answers, AnswerScore.of(found, model.exact), way)
+        if pooling is None or generated.failed:
+            return generated
+        return replace(generated, captured=list(_captured(model, pooling, pooling.reads(prompts, answers))))
 
-    return model.fastest_sound(attempt, lambda generated: generated.score.failed)
+    return model.fastest_sound(attempt, lambda generated: generated.failed)
+
+
+def _captured(model: LoadedModel, riders: Riders, reads: Sequence[Read]) -> Iterator[Captured]:
+    """Deal the riders' rows into shards. The few that could not be pooled are captured now."""
+    for shard in in_shards(reads, CAPTURE_SHARD_CELLS):
+        if riders.gated:
+            yield scored_capture(model, shard, Way.SHARED, None, riders.rows)
+        else:
+            yield Captured(shard, capture(model, shard, Way.SHARED, None, riders.rows), Way.SHARED)
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,10 @@ class AnswerFormat:
         # No text takes more tokens than it has characters.
         return any(text in self._spell(generated[-len(text) :]) for text in self.stop_texts)
 
+    def may_divide(self, generated: Sequence[int], index: int) -> bool:
+        """Tell whether an answer could begin or end just before this token, other than at a stop token or the cap."""
+        return any(token in self.spellings for token in generated[index - 1 : index + 1]) and bool(self.markers)
+
     def trim(self, generated: Sequence[int]) -> list[int]:
         """Return the tokens before the first stop. White space that leads up to a stop text goes with it."""
         end = next((index for index, token in enumerate(generated) if token in self.stop_ids), len(generated))

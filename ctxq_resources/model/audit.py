@@ -20,10 +20,15 @@ SHIFTS = ((-1, -1), (1, 1), (-1, 0), (1, 0), (0, -1), (0, 1))  # of a span's sta
 
 @dataclass(frozen=True)
 class Captured:
+    reads: Sequence[Read]
     rows: dict[str, Tensor]  # (layers, hidden), by the read's key
     way: Way
     scores: list[RowScore] = field(default_factory=list)
     witnesses: dict[str, Tensor] = field(default_factory=dict)  # the reference's last token of each sampled prompt
+
+    @property
+    def failed(self) -> bool:
+        return any(score.failed for score in self.scores)
 
 
 def checked_capture(
@@ -32,18 +37,29 @@ def checked_capture(
     """Capture in the fastest way whose rows pass. If none does, the scores of the plainest say what is wrong."""
 
     def attempt(way: Way) -> Captured:
-        rows = capture(model, reads, way, advance if way is model.ways[0] else None)
-        if not all(row.sum().isfinite() for row in rows.values()):
-            raise overflow(model.dtype)
-        return audit(model, reads, rows, way)
+        return scored_capture(model, reads, way, advance if way is model.ways[0] else None)
 
-    return model.fastest_sound(attempt, lambda captured: any(score.failed for score in captured.scores))
+    return model.fastest_sound(attempt, lambda captured: captured.failed)
+
+
+def scored_capture(
+    model: LoadedModel,
+    reads: Sequence[Read],
+    way: Way,
+    advance: Callable[[float], None] | None = None,
+    pooled: Mapping[str, Tensor] | None = None,
+) -> Captured:
+    """Capture in one way, and score the rows. Those that generation has `pooled` are scored like any other."""
+    rows = capture(model, reads, way, advance, pooled)
+    if not all(row.sum().isfinite() for row in rows.values()):
+        raise overflow(model.dtype)
+    return audit(model, reads, rows, way)
 
 
 @torch.inference_mode()
 def audit(model: LoadedModel, reads: Sequence[Read], rows: dict[str, Tensor], way: Way) -> Captured:
     """Score a sample that touches every context and part, and holds the longest sequence."""
-    captured = Captured(rows, way)
+    captured = Captured(reads, rows, way)
     groups = by_prefix(reads)
     longest = max(reads, key=lambda read: read.length)
     for group in groups:

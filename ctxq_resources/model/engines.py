@@ -16,6 +16,7 @@ from ctxq_resources.model.identity import Location, ModelIdentity, load_tokenize
 from ctxq_resources.model.loaded import LoadedModel, load
 from ctxq_resources.model.reads import Prompt, in_shards
 from ctxq_resources.model.resident import release
+from ctxq_resources.model.riders import Riders
 from ctxq_resources.model.scores import decoding_gate
 from ctxq_resources.model.vllm_engine import VllmOptions, require_vllm, vllm_engine
 
@@ -28,6 +29,7 @@ class Job:
     decoding: Decoding
     answer_format: AnswerFormat
     keep: Callable[[Generated], None]  # is handed each shard as soon as it is done
+    riders: Callable[[], Riders | None] = lambda: None  # is asked before each shard
 
     def longest(self) -> int:
         return max(prompt.length for prompt in self.prompts) + self.decoding.max_tokens
@@ -58,9 +60,10 @@ class Engine:
         for job in jobs:
             model = self.model()
             for shard in in_shards(job.prompts, shard_cells(model, job)):
-                generated = checked_generation(model, shard, job.decoding, job.answer_format, advance)
+                generated = checked_generation(model, shard, job.decoding, job.answer_format, advance, job.riders())
                 enforce([decoding_gate([generated.score])])
                 job.keep(generated)
+                del generated  # its rows would stay in memory through the next shard
 
     def _part(self, jobs: Sequence[Job], past_switch: bool) -> list[Job]:
         switch, parts = self.identity.switch, []

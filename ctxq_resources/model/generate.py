@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,9 +11,12 @@ from torch import Tensor
 from ctxq_resources.model.answer_format import AnswerFormat
 from ctxq_resources.model.decode import Decode, Row
 from ctxq_resources.model.decoding import Decoding
+from ctxq_resources.model.draft import Draft
 from ctxq_resources.model.loaded import LoadedModel, Way
 from ctxq_resources.model.overflow import overflow
-from ctxq_resources.model.reads import Prompt, Tokens
+from ctxq_resources.model.pooling import SharedStart, common_start
+from ctxq_resources.model.reads import Pass, Prompt, Read, by_prefix
+from ctxq_resources.model.riders import AnswerSums, Riders
 from ctxq_resources.model.sampling import choose
 
 CACHED_TOKENS_PER_BATCH_TOKEN = 12  # a cached token takes far less memory than one in flight
@@ -20,25 +24,6 @@ WHOLE_PROMPT_TOKENS_PER_BATCH_TOKEN = 4
 MOST_ROWS = 1024  # each takes a whole vocabulary of logits at every step
 FREE_PADDING = 256  # attending to this many more tokens costs little beside the dense layers
 RETIRE_AT = 0.125  # finished rows are dropped once they are this share of the batch
-
-
-@dataclass
-class Draft:
-    """An answer as it is written."""
-
-    prompt: Prompt
-    stream: int
-    limit: int = 0  # the most tokens that it may reach for now
-    tokens: list[int] = field(default_factory=list)
-    stopped: bool = False
-
-    @property
-    def open(self) -> bool:
-        return not self.stopped and len(self.tokens) < self.limit
-
-    @property
-    def sequence(self) -> Tokens:
-        return (*self.prompt.tokens, *self.tokens)
 
 
 @torch.inference_mode()
@@ -49,9 +34,13 @@ def generate(
     answer_format: AnswerFormat,
     way: Way,
     advance: Callable[[float], None] | None = None,
+    riders: Riders | None = None,
 ) -> dict[str, list[int]]:
-    """Return each prompt's tokens up to and with its stop, by key. `advance` hears of progress, in prompts."""
-    writer = Writer(model, decoding, answer_format, advance)
+    """Return each prompt's tokens up to and with its stop, by key. `advance` hears of progress, in prompts.
+
+    Where each context is computed once, the `riders` are given their rows too.
+    """
+    writer = Writer(model, decoding, answer_format, advance, riders)
     drafts = [Draft(prompt, decoding.stream(prompt)) for prompt in prompts]
     if model.switch:
         # Passing the switch changes every earlier position, so an answer pauses there and is computed anew.
@@ -78,6 +67,7 @@ class Writer:
     decoding: Decoding
     answer_format: AnswerFormat
     advance: Callable[[float], None] | None
+    riders: Riders | None
 
     def write(self, drafts: Sequence[Draft], way: Way) -> None:
         """Extend every open draft to its stop or its limit. They are all in one band."""
@@ -111,24 +101,31 @@ class Writer:
             self.advance(progress / self.decoding.max_tokens)
         return tokens
 
-    def _prefix(self, draft: Draft) -> Tokens:
-        """Return the draft's prefix, unless its keys would differ from those that the whole sequence needs."""
-        prefix, length = draft.prompt.prefix, draft.prompt.length + len(draft.tokens)
-        return prefix if self.model.band(len(prefix), Way.SHARED) == self.model.band(length, Way.SHARED) else ()
-
     def _on_shared_prefixes(self, drafts: list[Draft]) -> None:
-        drafts.sort(key=lambda draft: (len(self._prefix(draft)), self._prefix(draft)))
+        self._find_shared(drafts)
+        drafts.sort(key=lambda draft: (len(draft.shared), draft.shared))
         while drafts:
             # A batch's prefixes are padded to its longest, so only those of like length go together.
-            most = 2 * len(self._prefix(drafts[0])) + FREE_PADDING
-            alike = [draft for draft in drafts if len(self._prefix(draft)) <= most]
+            most = 2 * len(drafts[0].shared) + FREE_PADDING
+            alike = [draft for draft in drafts if len(draft.shared) <= most]
             self._in_batches(alike)
             drafts = drafts[len(alike) :]
 
+    def _find_shared(self, drafts: list[Draft]) -> None:
+        """Share each context and whatever its queries begin with, unless the whole sequence needs other keys."""
+        band = partial(self.model.band, way=Way.SHARED)
+        starts = {
+            prompts[0].prefix: prompts[0].prefix + common_start(prompt.suffix for prompt in prompts)
+            for prompts in by_prefix(draft.prompt for draft in drafts)
+        }
+        for draft in drafts:
+            start = starts[draft.prompt.prefix]
+            draft.shared = start if band(len(start)) == band(draft.length) else ()
+
     def _in_batches(self, drafts: list[Draft]) -> None:
-        prefixes = set(map(self._prefix, drafts))
-        own = max(draft.prompt.length - len(self._prefix(draft)) + draft.limit for draft in drafts)
-        cached = own + max(map(len, prefixes)) * len(prefixes) / len(drafts)
+        starts = {draft.shared for draft in drafts}
+        own = max(draft.prompt.length - len(draft.shared) + draft.limit for draft in drafts)
+        cached = own + max(map(len, starts)) * len(starts) / len(drafts)
         self.model.in_batches(drafts, lambda _: cached / CACHED_TOKENS_PER_BATCH_TOKEN, self._decode)
 
     def _decode(self, batch: Sequence[Draft]) -> None:
@@ -136,45 +133,66 @@ class Writer:
         drafts = [draft for draft in batch if draft.open]
         if not drafts:
             return
-        drafts.sort(key=lambda draft: (self._prefix(draft), -draft.prompt.length - len(draft.tokens)))
-        decode, tokens = self._prefill(drafts)
-        while live := [index for index, draft in enumerate(drafts) if draft.open]:
+        drafts.sort(key=lambda draft: (draft.shared, -draft.length))
+        riders = self.riders or Riders()
+        pooled = [draft if self._carries_riders(draft) else None for draft in drafts]
+        sums = AnswerSums(self.model, pooled, self.answer_format, riders)
+        decode, tokens = self._prefill(drafts, riders)
+        sums.settle()
+        while live := [index for index, draft in enumerate(drafts) if draft.open or sums.awaits(index)]:
+            writing = any(draft.open for draft in drafts)
             if len(live) <= (1 - RETIRE_AT) * len(drafts):
                 decode.retain(live)
+                sums.retain(live)
                 drafts, tokens = [drafts[index] for index in live], tokens[live]
-            tokens = self._extend(drafts, self.model.packed(tokens, decode.advance(), decode, logits_at=0))
+            step = partial(self.model.packed, tokens, decode.advance(), decode)
+            if writing:
+                tokens = self._extend(drafts, sums.feed(partial(step, logits_at=0)))
+            else:  # only targets need this step, so it needs no logits
+                sums.feed(step)
+            sums.settle()
 
-    def _prefill(self, drafts: list[Draft]) -> tuple[Decode, Tensor]:
+    def _carries_riders(self, draft: Draft) -> bool:
+        """Tell whether a draft's reads are pooled. One that is resumed, or may pass the switch, is left to capture."""
+        longest = draft.prompt.length + self.decoding.max_tokens
+        return self.riders is not None and not draft.tokens and not self.model.band(longest, Way.SHARED)
+
+    def _prefill(self, drafts: list[Draft], riders: Riders) -> tuple[Decode, Tensor]:
         """Compute what the drafts hold so far, and choose the next token of each."""
-        groups = [(prefix, list(members)) for prefix, members in itertools.groupby(drafts, self._prefix)]
-        rows = [
-            # An answer's last token is never fed back.
-            Row(index, len(draft.sequence) - len(prefix), draft.prompt.length + draft.limit - 1 - len(prefix))
-            for index, (prefix, members) in enumerate(groups)
-            for draft in members
-        ]
-        decode = Decode([len(prefix) for prefix, _ in groups], rows, self.model.device)
-        tokens, start = [], 0
-        for index, (shared, members) in enumerate(groups):
-            prefix = self.model.prefix(shared)
-            pairs = [(draft, draft.sequence[prefix.length :]) for draft in members]
-            for batch in self.model.batches(pairs, lambda pair: len(pair[1])):
-                attention, logits = self.model.prefill(prefix, [tail for _, tail in batch], keep=True, predict=True)
-                decode.fill(index, prefix, slice(start, start + len(batch)), attention.kept)
-                tokens.append(self._extend([draft for draft, _ in batch], logits))
-                start += len(batch)
+        groups = [list(members) for _, members in itertools.groupby(drafts, lambda draft: draft.shared)]
+        rows = [self._row(index, draft) for index, members in enumerate(groups) for draft in members]
+        decode = Decode([len(members[0].shared) for members in groups], rows, self.model.device)
+        tokens, first = [], 0
+        for index, members in enumerate(groups):
+            passes = [Pass(draft.sequence[len(draft.shared) :], self._reads(draft, riders)) for draft in members]
+            reads = [read for one in passes for read in one.reads]
+            start = SharedStart(self.model, members[0].shared, reads, riders.rows)
+            for batch in self.model.batches(passes, lambda one: len(one.tail)):
+                attention, logits = start.follow(batch, to_decode=True)
+                places = slice(first, first + len(batch))
+                decode.fill(index, start.prefix, places, attention.kept)
+                tokens.append(self._extend(drafts[places], logits))
+                first = places.stop
         return decode, torch.cat(tokens)
+
+    def _reads(self, draft: Draft, riders: Riders) -> list[Read]:
+        return list(riders.of_prompt(draft.prompt)) if self._carries_riders(draft) else []
+
+    def _row(self, group: int, draft: Draft) -> Row:
+        # Only a target needs an answer's last token to be fed back.
+        fed = draft.limit if self._carries_riders(draft) else draft.limit - 1
+        return Row(group, draft.length - len(draft.shared), draft.prompt.length + fed - len(draft.shared))
 
     def _on_whole_prompts(self, drafts: list[Draft]) -> None:
         cached = max(draft.prompt.length + draft.limit for draft in drafts)
-        drafts.sort(key=lambda draft: len(draft.sequence))
+        drafts.sort(key=lambda draft: draft.length)
 
         def run(batch: Sequence[Draft]) -> None:
             # Only equal lengths go together, since a recurrent state would take padding in.
             by_length: dict[int, list[Draft]] = {}
             for draft in batch:
                 if draft.open:
-                    by_length.setdefault(len(draft.sequence), []).append(draft)
+                    by_length.setdefault(draft.length, []).append(draft)
             for equals in by_length.values():
                 self._with_own_cache(equals)
 

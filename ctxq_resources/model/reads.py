@@ -6,9 +6,12 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ctxq_resources.store.hashing import LENGTH, digest
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Tokens = tuple[int, ...]
 Span = tuple[int, int]  # its first position, and the one after its last
@@ -68,6 +71,10 @@ class Read:
     def hidden(self) -> int:
         """Count the leading tokens that the mask hides."""
         return len(self.prefix) if self.masked else 0
+
+    def mean(self, total: "Tensor") -> "Tensor":
+        """Return this read's row, given the sum over its span."""
+        return total / (self.stop - self.start)
 
     @cached_property
     def key(self) -> str:

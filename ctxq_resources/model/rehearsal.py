@@ -19,6 +19,7 @@ from ctxq_resources.model.generate import generate
 from ctxq_resources.model.loaded import LoadedModel, Way, pin_kernels
 from ctxq_resources.model.masking import probe_mask
 from ctxq_resources.model.reads import Prompt, Read
+from ctxq_resources.model.riders import Riders
 from ctxq_resources.model.scores import decoding_gate
 
 VOCABULARY, NO_STOPS = 2048, AnswerFormat(())
@@ -52,12 +53,13 @@ class Speeds:
 def rehearse_gates(device: str, dtype: str) -> list[Gate]:
     """Returns the model's gates, as a study's first shard would meet them."""
     model, prompts = _model(TINY, device, dtype), _prompts(TINY)
-    generated = checked_generation(model, prompts, Decoding(TINY.answer), NO_STOPS)
+    generated = checked_generation(model, prompts, Decoding(TINY.answer), NO_STOPS, riders=Riders(of_answer=_target))
     captured = checked_capture(model, [read for one in prompts for read in _reads(one, generated.answers[one.key])])
-    faults = [f"a `{score.group}` row {score.fault}" for score in captured.scores if score.fault]
+    scores = [score for shard in (*generated.captured, captured) for score in shard.scores]
+    faults = [f"a `{score.group}` row {score.fault}" for score in scores if score.fault]
     gates = [
         decoding_gate([generated.score]),
-        cosine_gate("capture_identity", [score.cosine for score in captured.scores], faults),
+        cosine_gate("capture_identity", [score.cosine for score in scores], faults),
         probe_mask(model, prompts[:2]).gate,
     ]
     if not generated.way is captured.way is Way.SHARED:
@@ -69,7 +71,7 @@ def measure_speeds(device: str, dtype: str) -> Speeds:
     size = TIMED[device]
     model, prompts = _model(size, device, dtype), _prompts(size)
     teraflop_a_token = 2e-12 * sum(weight.numel() for block in model.blocks for weight in block.parameters())
-    targets = [_reads(prompt, [5] * size.answer)[0] for prompt in prompts]
+    targets = [_target(prompt, [5] * size.answer) for prompt in prompts]
     contexts = sum(map(len, {prompt.prefix for prompt in prompts}))
     captured = contexts + sum(len(prompt.suffix) + size.answer for prompt in prompts)
     capturing = _seconds(lambda: capture(model, targets, Way.SHARED))
@@ -113,12 +115,16 @@ def _prompts(size: Size) -> list[Prompt]:
     return [Prompt(prefix, suffix) for prefix in map(tokens, (20, 25, 60, 200)) for suffix in suffixes]
 
 
+def _target(prompt: Prompt, answer: Sequence[int]) -> Read:
+    return Read("target", prompt.prefix, prompt.suffix, prompt.length, prompt.length + len(answer), tuple(answer))
+
+
 def _reads(prompt: Prompt, answer: Sequence[int]) -> list[Read]:
-    """Returns a read of each kind, the target first."""
+    """Returns a read of each kind."""
     context, end = len(prompt.prefix), prompt.length
     read = partial(Read, prefix=prompt.prefix, suffix=prompt.suffix)
     return [
-        read("target", start=end, stop=end + len(answer), answer=tuple(answer)),
+        _target(prompt, answer),
         read("full", start=end - 1, stop=end),
         read("ctx", start=0, stop=context),
         read("qry_iii", start=context, stop=end, masked=True),

@@ -7,7 +7,11 @@ from ctxq_resources.model import audit
 
 def plant_in_capture(monkeypatch, fault):
     real = audit.capture
-    monkeypatch.setattr(audit, "capture", lambda model, reads, way, _: fault(lambda r: real(model, r, way), reads))
+
+    def faulty(model, reads, way, _advance, pooled):
+        return fault(lambda wanted: real(model, wanted, way, None, pooled), reads)
+
+    monkeypatch.setattr(audit, "capture", faulty)
 
 
 def swapped_rows(capture, reads):

@@ -35,8 +35,9 @@ def model_cost(project: Project, orders: Sequence[ModelOrder]) -> Cost:
     model, reads = backlog.model, backlog.uncaptured()
     prompts = [(prompt, work.decoding.max_tokens) for work in backlog.unanswered() for prompt in work.prompts]
     generated = sum(cap for _, cap in prompts)
-    to_read = prompts + backlog.still_to_borrow()
-    tails = [(prompt.prefix, len(prompt.suffix) + cap) for prompt, cap in to_read]
+    # Transformers pools an answer as it writes it, so only vLLM's answers cross the model a second time.
+    to_read = [(prompt, cap if model.engine == "vllm" else 0) for prompt, cap in prompts] + backlog.still_to_borrow()
+    tails = [(prompt.prefix, len(prompt.suffix) + answer) for prompt, answer in to_read]
     awaited = {(prompt.prefix, prompt.suffix) for prompt, _ in prompts}
     for sharing_a_prefix in by_prefix(reads):
         prefix = sharing_a_prefix[0].prefix
@@ -44,12 +45,13 @@ def model_cost(project: Project, orders: Sequence[ModelOrder]) -> Cost:
         # A prompt's own reads will ride along with its answer's pass.
         tails += [(prefix, len(one.tail)) for one in passes if (prefix, one.tail) not in awaited]
     captured = sum(length for _, length in tails) + sum(len(prefix) for prefix in {prefix for prefix, _ in tails})
+    rows = len(to_read) + len({(read.group, read.key) for read in reads} | backlog.unstored_riders().keys())
     return Cost(
         generated_cells=len(prompts),
         generated_tokens=generated,
         captured_cells=len(tails),
         captured_tokens=captured,
-        stored_bytes=(len(reads) + len(to_read)) * model.layers * model.hidden * 4,
+        stored_bytes=rows * model.layers * model.hidden * 4,
         gpu_hours=rates_for(project.study.remote).hours(model.parameters, captured, generated, model.engine),
     )
 

@@ -13,6 +13,7 @@ from ctxq_assets.lineage.run import Run
 from ctxq_assets.lineage.step import Step
 from ctxq_assets.study.rounds import Round
 from ctxq_assets.study.schema import Study
+from ctxq_assets.study.specs import PartRead
 from ctxq_assets.tasks.backlog import Backlog
 from ctxq_assets.tasks.entry_points import ModelTask
 from ctxq_assets.tasks.model_order import GenerationSpec, ModelOrder, ModelVersions
@@ -22,6 +23,7 @@ from ctxq_resources.model.reads import Read
 from ctxq_resources.model.shipping import ship_model
 
 CELLS_WORTH_A_VM = 64
+IN_PROMPT = ("ctx", "qry_mix", "full")  # the other parts present the query without its context
 
 
 class ModelAsset(Asset):
@@ -63,6 +65,16 @@ def generation_of(study: Study, round_: Round) -> GenerationSpec:
 def order_of(step: Step) -> ModelOrder:
     assert isinstance(step.asset, ModelAsset)
     return step.asset.order(step)
+
+
+def parts_in_prompts(step: Step) -> list[PartRead]:
+    """Lists the parts that any round reads from this step's very prompts, with the context in sight."""
+    prompts, parts = prompts_of(step), dict[str, PartRead]()
+    for other in step.others():
+        rides_along = isinstance(other.asset, ModelAsset) and other.asset.rides_along
+        if rides_along and other.find(prompts_node(other.node.genre, other.node.round)) == prompts:
+            parts |= {wanted.group: wanted for wanted in order_of(other).parts if wanted.part in IN_PROMPT}
+    return list(parts.values())
 
 
 def _reader(step: Step) -> Step:
