@@ -31,7 +31,7 @@ def test_kill_9_in_each_stage_loses_only_the_shard_in_flight(lab, reference, tmp
     work = Counter(log.read_text().split())
     shards = len(lab.project.store.records("shards/rows"))
     assert [work[name] for name in ("generate", "capture", "_fit_layer", "_draw_layer")] == [
-        4 + 1,
+        4 + 2,  # a shard of answers is in flight until its pooled rows have passed their gate
         shards + 1,
         2 + 1,
         2 + 1,
