@@ -12,7 +12,8 @@ from ctxq_assets.tasks.grid import Line, PromptGrid
 from ctxq_resources.model.answer_format import AnswerFormat
 from ctxq_resources.model.identity import ModelIdentity
 
-HEADER, ANSWER = 3, 128
+HEADER, ANSWER = 3, 128  # tokens
+CONTEXT_TOKENS, STUDY_CONTEXTS = (22, 350, 1000), (32, 13, 5)  # of a short, a medium and a long context; their numbers
 SHAPES = {
     # SmolLM2-135M's blocks, a fifth as many, with a vocabulary cut in proportion.
     "small": {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
@@ -34,15 +35,17 @@ def random_model(shape: str, device: str = "cpu", dtype: torch.dtype = torch.flo
         return AutoModelForCausalLM.from_config(Qwen2Config(**SHAPES[shape]), dtype=dtype).eval()
 
 
-def study_mix(model: Any, queries: int) -> tuple[PromptGrid, dict[str, list[int]]]:
-    """32 short contexts, 13 of about 350 tokens and 5 of about 1,000; and a 128-token answer for each cell."""
+def study_mix(
+    model: Any, queries: int, contexts: tuple[int, int, int] = STUDY_CONTEXTS
+) -> tuple[PromptGrid, dict[str, list[int]]]:
+    """Returns a grid of random tokens with so many short, medium and long contexts, and an answer for each cell."""
     rng, config = np.random.default_rng(0), model.config
 
     def tokens(count: float) -> list[int]:
         return rng.integers(5, config.vocab_size, int(count)).tolist()
 
-    lengths = np.repeat([22, 350, 1000], [32, 13, 5]) * rng.uniform(0.8, 1.2, 50)
-    every, names = list(range(queries)), [str(index) for index in range(max(50, queries))]
+    lengths = np.repeat(CONTEXT_TOKENS, contexts) * rng.uniform(0.8, 1.2, sum(contexts))
+    every, names = list(range(queries)), [str(index) for index in range(max(len(lengths), queries))]
     identity = ModelIdentity(
         name="random", commit="0", hashes={}, dtype="float32", engine="transformers", for_gpu=False, date="",
         remote_code=False, layers=config.num_hidden_layers, hidden=config.hidden_size, vocabulary=config.vocab_size,
@@ -51,8 +54,8 @@ def study_mix(model: Any, queries: int) -> tuple[PromptGrid, dict[str, list[int]
     grid = PromptGrid(
         model=identity,
         answer_format=AnswerFormat(()),
-        contexts=names[:50],
-        families=names[:50],
+        contexts=names[: len(lengths)],
+        families=names[: len(lengths)],
         queries=names[:queries],
         folds=every,
         groups=names[:queries],
