@@ -13,7 +13,7 @@ from ctxq_assets.graph.launch import BACKFILL_TAG, SCHEDULE_TAG
 from ctxq_assets.graph.location import definitions
 from ctxq_resources.errors import CtxqError, StoreError
 from ctxq_resources.gates import GateFailed
-from tests.support.faults import layer_off_by_one, plant_in_capture, swapped_rows, wrong_context
+from tests.support.faults import layer_off_by_one, leave_rows_to_capture, plant_in_capture, swapped_rows, wrong_context
 from tests.support.lab import TOPICS, assert_same_tables
 from tests.support.model_layer import use_fake_vllm
 from tests.support.ui import check_statuses, materialize
@@ -40,6 +40,7 @@ def test_a_gate_that_did_not_run_is_skipped_and_checks_can_be_executed_alone(fin
 
 
 def test_a_gate_that_fails_in_another_assets_step_fails_its_own_check_alone(lab, instance, monkeypatch, one_figure):
+    leave_rows_to_capture(monkeypatch)
     lab.build("completions")
     plant_in_capture(monkeypatch, wrong_context)
     assert materialize(instance, lab, ["target_packs"], "parent/chat").success
@@ -82,6 +83,7 @@ def in_a_backfill(instance, lab, partitions):
 
 
 def test_one_genres_failed_gate_leaves_the_other_in_a_backfills_report(lab, instance, monkeypatch, one_figure):
+    leave_rows_to_capture(monkeypatch)
     lab.write_queries("other", [f"why {topic}" for topic in TOPICS[:4]])
     lab.edit(genres={"other": "other.csv"}, readout={"layers": [2]}).build("completions")
     packs = ["target_packs", "feature_packs_last"]
@@ -101,6 +103,7 @@ def test_one_genres_failed_gate_leaves_the_other_in_a_backfills_report(lab, inst
 
 
 def test_no_route_passes_a_failed_gate(finished, reference, instance, monkeypatch, one_figure):
+    leave_rows_to_capture(monkeypatch)
     lab = finished.edit(generation={"max_tokens": 3})  # an older, passing revision of each asset is in the store
     lab.build("completions")
     with monkeypatch.context() as patch:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ctxq_assets.tasks import model_task
 from ctxq_resources.model import audit
 
 
@@ -12,6 +13,11 @@ def plant_in_capture(monkeypatch, fault):
         return fault(lambda wanted: real(model, wanted, way, None, pooled), reads)
 
     monkeypatch.setattr(audit, "capture", faulty)
+
+
+def leave_rows_to_capture(monkeypatch):
+    """Generation then pools nothing, as under vLLM, so a fault that is planted after it still has rows to spoil."""
+    monkeypatch.setattr(model_task.ModelWorker, "_riders", lambda *_: None)
 
 
 def swapped_rows(capture, reads):
