@@ -2,9 +2,10 @@
 
 import tempfile
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from ctxq_assets.assets.views.provenance import out_of_date_sentence
 from ctxq_assets.assets.views.skill_tables import schema, write_tables
 from ctxq_assets.catalogue import CATALOGUE
 from ctxq_assets.inputs.directions import Direction
+from ctxq_assets.lineage.home import Home
 from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import last_results
 from ctxq_assets.lineage.states import LastResults
@@ -31,6 +33,7 @@ from ctxq_assets.report.reading import Tables
 from ctxq_assets.tasks.grid import TARGET
 from ctxq_assets.tasks.targets import TargetPack
 from ctxq_resources.errors import InputError, StoreError
+from ctxq_resources.store.database import copy_database
 from ctxq_resources.store.packs import load_pack
 
 if TYPE_CHECKING:
@@ -43,10 +46,16 @@ class OutOfDateWarning(UserWarning):
 
 
 class Results:
-    """`home` is the folder that holds skill.duckdb. Each call sees the home as it then is, and never waits."""
+    """`home` is the folder that holds skill.duckdb. Each call sees the home as it then is, and never waits.
+
+    A skill.duckdb that is on its own, given as the file or as its folder, has the tables and the charts.
+    """
 
     def __init__(self, home: str | Path) -> None:
-        self.home = Project.last_run(CATALOGUE, home).home.folder
+        self._lone_file = _lone_file(Path(home).expanduser().resolve())
+        if Path(home).expanduser().is_file():
+            home = Path(home).expanduser().resolve().parent
+        self.home = self._lone_file.parent if self._lone_file else Project.last_run(CATALOGUE, home).home.folder
         self._scratch: tuple[str, tempfile.TemporaryDirectory[str]] | None = None  # private tables, with their stamp
 
     def sql(self, query: str, *parameters: Any) -> pd.DataFrame:
@@ -56,21 +65,25 @@ class Results:
     def table(self, table: str, /, **equal: Any) -> pd.DataFrame:
         """Returns a table's rows, where each named column has the given value, or one of a list."""
         _one_of("table", table, schema(CATALOGUE))
-        for column in equal:
-            _one_of("column", column, list(self.sql(f"FROM {table} LIMIT 0")))
         conditions = "".join(f' AND "{column}" IN ?' for column in equal)
         values = (value if isinstance(value, list) else [value] for value in equal.values())
-        return self.sql(f"FROM {table} WHERE true{conditions}", *values)
+        with Tables(self._database()) as tables:
+            columns = [row.column_name for row in tables.rows(f"DESCRIBE {table}")]
+            for column in equal:
+                _one_of("column", column, columns)
+            return tables(f"FROM {table} WHERE true{conditions}", *values)
 
-    def chart(self, name: str) -> Any:
-        """Returns one of the report's figures, as an Altair chart."""
+    def chart(self, name: str, **chosen: str | int) -> Any:
+        """Returns one of the report's figures as an Altair chart, with its selectors set to what is `chosen`."""
         from ctxq_assets.report.figures import FIGURES, draw
+        from ctxq_assets.report.figures.notebook import as_altair
 
         _one_of("figure", name, FIGURES)
         with Tables(self._database()) as tables:
-            if chart := draw(name, tables):
-                return chart
-        raise StoreError(f"no current results go into the figure `{name}`")
+            drawing = draw(name, tables)
+        if drawing is None:
+            raise StoreError(f"no current results go into the figure `{name}`")
+        return as_altair(drawing, chosen)
 
     def labels(self, partition: str) -> dict[str, list[Any]]:
         """Says what the rows and columns of `activations` stand for."""
@@ -131,6 +144,8 @@ class Results:
         return predict(self._last_results(), contexts, queries, arm, genre)
 
     def _last_results(self) -> LastResults:
+        if self._lone_file:
+            raise StoreError(f"{self._lone_file} holds only tables. Activations and maps need the study's whole home")
         results = last_results(Project.last_run(CATALOGUE, self.home))
         if results is None:
             raise StoreError(f"the store of {self.home} holds no results of the study that last ran there")
@@ -147,6 +162,8 @@ class Results:
         return Step(results, fits[partition])
 
     def _database(self) -> Path:
+        if self._lone_file:
+            return self._copy_of(self._lone_file)
         results = self._last_results()
         home, store = results.project.home, results.project.store
         if not TABLES.is_behind(results):
@@ -159,12 +176,33 @@ class Results:
                 message = "These results are out of date: a run is under way, and they are those of the last."
                 warnings.warn(message, OutOfDateWarning, stacklevel=3)
                 return home.database
-        stamp = TABLES.stamp(results)
+        return self._private_tables(TABLES.stamp(results), partial(write_tables, results))
+
+    def _copy_of(self, file: Path) -> Path:
+        """Returns a private copy, which no holder of the file can block, and which has today's columns."""
+        stamp = f"{file.stat().st_mtime_ns} {file.stat().st_size}"
+        path = self._private_tables(stamp, lambda path: copy_database(file, path, schema(CATALOGUE)))
+        with Tables(path) as tables:
+            if out_of_date := tables.setting("out of date"):
+                warnings.warn(out_of_date, OutOfDateWarning, stacklevel=4)
+        return path
+
+    def _private_tables(self, stamp: str, write: Callable[[Path], None]) -> Path:
+        """Returns tables that only this object reads. They are written again when the stamp changes."""
         if self._scratch is None or self._scratch[0] != stamp:
             folder = tempfile.TemporaryDirectory(prefix="ctxq-tables-")
-            write_tables(results, Path(folder.name, home.database.name))
+            write(Home(Path(folder.name)).database)
             self._scratch = stamp, folder
-        return Path(self._scratch[1].name, home.database.name)
+        return Home(Path(self._scratch[1].name)).database
+
+
+def _lone_file(path: Path) -> Path | None:
+    """Returns the file of tables that a path names, unless it is part of a home."""
+    file = path if path.is_file() else Home(path).database
+    home = Home(file.parent)
+    if file == home.database and home.last_run.exists():
+        return None
+    return file if file.is_file() else None
 
 
 def _origin(step: Step, part: str, layer: int) -> Origin:

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from ctxq_assets.analysis.contrasts import Contrast, contrast_tables
@@ -68,7 +69,8 @@ def contrast(terms, name="mixing", **rounds):
 def in_words(row, folder):
     rows = pd.DataFrame([row | {"round": "mixed", "genre": "chat"}])
     by_family = rows[["round", "genre", "name", "layer", "value"]]
-    replace_database(folder / "t.duckdb", schema(CATALOGUE), [("contrasts", rows), ("family_contrasts", by_family)])
+    batches = [("contrasts", pa.table(rows)), ("family_contrasts", pa.table(by_family))]
+    replace_database(folder / "t.duckdb", schema(CATALOGUE), batches)
     with Tables(folder / "t.duckdb") as tables:
         return " ".join(about_the_contrasts(tables, "chat"))
 

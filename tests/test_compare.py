@@ -26,6 +26,7 @@ from ctxq_assets.report.reading import Tables
 from ctxq_resources.errors import InputError
 from ctxq_resources.model import checkpoint, swapping
 from tests.support.lab import CONTEXTS, Lab
+from tests.support.page import explorer_data
 from tests.support.tiny import save_tiny_model, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice on training
@@ -89,8 +90,9 @@ def test_the_first_models_rows_findings_and_figures_stay_as_they_were(compared, 
         heading = "Genre chat, at layer 2"
         assert findings(now)[heading] == findings(before)[heading]
         for name in ("layers", "rounds"):
-            drawn, expected = (sorted(map(str, draw(name, tables).datasets["rows"])) for tables in (now, before))
-            assert drawn == expected
+            drawn, expected = (draw(name, tables).numbers() for tables in (now, before))
+            assert [row for row in drawn if row["round"] in OWN_ROUNDS] == expected
+        assert {choice["model"] for choice in draw("layers", now).choices[3:]} == {"tuned", "zero"}
 
 
 def test_a_zero_adapter_changes_nothing(compared):
@@ -166,17 +168,18 @@ def test_the_report_shows_every_cells_answers_unless_they_are_hidden(compared, t
         TABLES.refresh(last_results(lab.project))
         found = page.write_report(lab.home / "skill.duckdb", tmp_path / "report.html")
         html = (tmp_path / "report.html").read_text()
-        return found, html, [json.loads(part.partition(";\n")[0]) for part in html.split("const cells = ")[1:]]
+        return found, html, explorer_data(html)
 
-    found, html, (cells,) = written()
+    summary, html, cells = written()
     assert lab.results.chart("model_shifts").to_dict(validate=True)["datasets"]["rows"]
-    assert found["Model zero against the first, on chat"][0] == "It does not move the answer activations."
-    assert 'data-name="model_shifts"' in html and cells["models"][1:] == ["tuned", "zero"]
+    assert summary.further_answers[1].brief == "Model `zero`: It does not move the answer activations."
+    assert 'data-name="model_shifts"' in html and [sheet["model"] for sheet in cells["sheets"]][1:] == ["tuned", "zero"]
     row = lab.results.table("completions", round="tuned.parent", context_id="cook", query_id="q5").iloc[0]
-    assert cells["genres"][0]["answers"][1][2][5] == f"{row.text} [cut]"
+    ((text, _, remark),) = cells["sheets"][1]["answers"][2 * 8 + 5]
+    assert (cells["texts"][text], cells["texts"][remark]) == (row.text, "Cut at the token cap.")
     lab.edit(genres={"chat": {"queries": "chat.csv", "hide_text": True}}).build(until=None)
     _, html, cells = written()
-    assert not cells and "tell me about" not in html
+    assert not any(samples for sheet in cells["sheets"] for samples in sheet["answers"]) and "tell me about" not in html
 
 
 def test_a_pin_holds_a_compared_round_and_gc_keeps_what_it_needs(compared, tmp_path, tiny_model):

@@ -40,7 +40,12 @@ class Prompts(InputAsset):
     description = "Every context with every query, as the token spans C, Q and H."
     stage = "prompts"
     gates = {"spans": "C, Q and H make up the chat template's own tokens."}
-    tables = {"contexts": columns("round context_id family system:text messages:text tokens:int"), "notes": NOTES}
+    tables = {
+        "contexts": columns("round context_id family system:text messages:text tokens:int"),
+        "prompt_starts": columns("round genre context_id text:text"),
+        "prompt_ends": columns("round genre context_id query_id text:text"),
+        "notes": NOTES,
+    }
 
     def nodes(self, study: Study, round_: Round) -> list[Node]:
         return [] if round_.parent else [prompts_node(genre, round_.name) for genre in study.genres]
@@ -84,6 +89,14 @@ class Prompts(InputAsset):
         # The battery stands once for all models, so that a join on `context_id` does not multiply its rows.
         if step.round.parent or not step.round.model:
             yield "contexts", contexts
+        if grid.prefix_texts:
+            yield "prompt_starts", {"context_id": grid.contexts, "text": grid.prefix_texts}
+            ends = [
+                {"context_id": context, "query_id": query, "text": grid.suffix_texts[suffix]}
+                for context, line in zip(grid.contexts, grid.lines)
+                for query, suffix in zip(grid.queries, line.suffixes)
+            ]
+            yield "prompt_ends", ends
 
         notes = [f"The context `{name}` is left out: {why}." for name, why in grid.dropped_contexts.items()]
         notes += [

@@ -115,7 +115,5 @@ def _views_are_current(project: Project) -> bool:
 
 
 def _print_findings(project: Project) -> None:
-    for heading, sentences in ViewNotes.read(project.home).findings.items():
-        say(f"\n{heading}", "bold")
-        say("\n".join(f"  - {sentence}" for sentence in sentences))
+    say("\n".join(["", *ViewNotes.read(project.home).lines]))
     say(f"\nTables: {project.home.database}\nReport: {project.home.report}")

@@ -1,18 +1,22 @@
 """`ctxq status`. It leaves the store as it found it."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from ctxq_assets.assets.inputs.stored import grid_of, prompts_node
 from ctxq_assets.assets.views import VIEWS
+from ctxq_assets.assets.views.provenance import study_name
 from ctxq_assets.assets.work.cost import Cost
 from ctxq_assets.assets.work.estimate import estimate
 from ctxq_assets.assets.work.readout import readout_remote
 from ctxq_assets.commands.hardware import describe_hardware
 from ctxq_assets.commands.terminal import say, size
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP, with_inputs_read
+from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import last_results
+from ctxq_assets.lineage.states import State
 from ctxq_assets.lineage.step import Step
 from ctxq_assets.stats.design import outlook
 from ctxq_assets.study.rounds import ROOT
@@ -21,12 +25,16 @@ from ctxq_resources.compute.ledger import hours_used, open_jobs
 from ctxq_resources.compute.rates import VLLM_SPEED_UP, rates_for
 
 STYLES = {"current": "green", "failed": "red", "blocked": "red"}
+MOST_CAUSES = 3
 
 
 def status(project: Project) -> None:
+    """Prints a summary of the study's state and of the work that is left, and then each partition's state."""
     plan, ahead = Plan(project), with_inputs_read(project)
-    _list_partitions(plan, ahead)
-    say()
+    states = _states(plan, ahead)
+    say(f"{study_name(project.path)}: {_in_a_line(states)}", "bold")
+    for node, state in list(_causes(states).items())[:MOST_CAUSES]:
+        say(f"  {node} is {state.status}: {state.reason}", STYLES.get(state.status, "yellow"))
     for genre in project.study.genres:
         if prompts_node(genre, ROOT) in ahead.current:
             grid = grid_of(Step(ahead, prompts_node(genre, ROOT)))
@@ -38,6 +46,8 @@ def status(project: Project) -> None:
     say(f"The tables and report are {'current' if _views_show(plan) else 'behind'}. The store holds {stored}.")
     for line in (*describe_hardware(ahead), *describe(project, estimate(ahead, ahead.nodes))):
         say(line)
+    say()
+    _list_partitions(plan, states)
 
 
 def describe(project: Project, cost: Cost) -> Iterator[str]:
@@ -87,11 +97,34 @@ def _duration(hours: float) -> str:
     return f"{hours * 60:.0f} minutes" if hours * 60 >= 1.5 else "a minute or less"
 
 
-def _list_partitions(plan: Plan, ahead: Plan) -> None:
-    width = max(len(str(node)) for node in plan.nodes)
+def _states(plan: Plan, ahead: Plan) -> dict[Node, State]:
+    """Returns each partition's state. Past the inputs, it is the state once those have been read again."""
+    states = {}
     for node in plan.nodes:
         is_input = plan.project.assets[node.asset].group == INPUTS_GROUP
-        state = plan.state(node) if is_input else ahead.state(node)
+        states[node] = plan.state(node) if is_input else ahead.state(node)
+    return states
+
+
+def _in_a_line(states: dict[Node, State]) -> str:
+    counts = Counter(state.status for state in states.values())
+    if set(counts) == {"current"}:
+        return f"all {len(states)} partitions are current."
+    listed = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    return f"{len(states)} partitions: {listed}. `ctxq run` builds what is not current."
+
+
+def _causes(states: dict[Node, State]) -> dict[Node, State]:
+    """Returns the partitions that have failed or, if none has, the first that has gone stale or been interrupted."""
+    if failed := {node: state for node, state in states.items() if state.status == "failed"}:
+        return failed
+    behind = [(node, state) for node, state in states.items() if state.status not in ("current", "missing")]
+    return dict(behind[:1])
+
+
+def _list_partitions(plan: Plan, states: dict[Node, State]) -> None:
+    width = max(len(str(node)) for node in states)
+    for node, state in states.items():
         detail = state.manifest.revision if state.manifest else state.reason
         if holder := plan.setups[node.round].pinned_by:
             detail += f" (pinned by `{holder}`)"

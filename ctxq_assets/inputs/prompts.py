@@ -1,6 +1,7 @@
 """Cross the battery with a genre's queries, and gate the spans."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ctxq_assets.inputs.battery import Context
 from ctxq_assets.inputs.chat.rendering import Inexpressible
@@ -55,6 +56,7 @@ def build_prompts(
         alone[part] = line(spans)
     if not model.attention_only:
         left_out["qry_iii"] = "this architecture carries a recurrent state, which no attention mask can hide"
+    decode = partial(template.tokenizer.decode, clean_up_tokenization_spaces=False)
     grid = PromptGrid(
         model=model,
         answer_format=template.answer_format,
@@ -68,6 +70,8 @@ def build_prompts(
         suffixes=[(list(tokens), header) for tokens, header in suffixes],
         left_out=left_out,
         dropped_contexts=dropped,
+        prefix_texts=[decode(line.prefix) for line in lines.values()],
+        suffix_texts=[decode(list(tokens)) for tokens, _ in suffixes],
     )
     return grid, require("spans", faults, f"C, Q and H make up the template's tokens in {len(lines)} contexts")
 

@@ -1,4 +1,4 @@
-"""Make a user's names safe to show in a terminal or a figure. The tables keep them as they were given."""
+"""Make a user's names safe in a terminal, a figure, a spreadsheet or LaTeX. The tables keep them as given."""
 
 import re
 
@@ -21,13 +21,31 @@ RESERVED_BY_VEGA = {
     "__lookupGetter__",
     "__lookupSetter__",
 }
+STARTS_A_FORMULA = ("=", "+", "-", "@")
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    # After the end of a row, LaTeX would take these two for that command's options.
+    | {"[": "{[}", "*": "{*}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "\n": " "}
+)
 
 
 def printable(text: str) -> str:
-    """Spell out each character that a terminal would obey, or that SVG cannot hold, as Python does: \\x1b."""
+    """Spells out each character that a terminal would obey, or that SVG cannot hold, as Python does: \\x1b."""
     return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def drawable(name: str) -> str:
-    """Return a name as a figure can take it. No name that a user gives ends in a space, so none are confused."""
+    """Returns a name as a figure can take it. No name that a user gives ends in a space, so none are confused."""
     return f"{name} " if name in RESERVED_BY_VEGA else printable(name)
+
+
+def inert(text: str) -> str:
+    """Returns a text for a CSV file, after an apostrophe if a spreadsheet would run it as a formula."""
+    return f"'{text}" if text.lstrip().startswith(STARTS_A_FORMULA) else text
+
+
+def latex(text: str) -> str:
+    """Returns a text as LaTeX that prints it."""
+    return printable(text).translate(LATEX)

@@ -44,7 +44,7 @@ CONTRASTS = {
         "span means make the query less readable",
     ),
     "mixing": (
-        "Seeing the context minus masked",
+        "Attention to the context: on minus off",
         "attention mixing adds readable information",
         "attention mixing removes readable information",
     ),

@@ -1,97 +1,79 @@
-"""Write the report: one HTML page that needs no network, and each figure as files."""
+"""Write the report: one HTML page that needs no network, and beside it each figure and the main tables as files."""
 
-import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import vl_convert
-from jinja2 import Environment, PackageLoader
-
+from ctxq_assets.report.explorer import explorer
+from ctxq_assets.report.figure_files import save_figures
 from ctxq_assets.report.figures import FIGURES, draw
+from ctxq_assets.report.figures.drawing import Drawing
 from ctxq_assets.report.findings import findings
-from ctxq_assets.report.models import answers_by_cell, compared_models
+from ctxq_assets.report.models import compared_models
+from ctxq_assets.report.pictures import cause_of
 from ctxq_assets.report.reading import Tables
-from ctxq_resources.errors import StoreError
-from ctxq_resources.progress import Tracker
+from ctxq_assets.report.rendering import for_the_page, render_page, vega_library
+from ctxq_assets.report.summary import Summary, summarise
+from ctxq_assets.report.text_tables import contrasts_table, other_intervals_table, skills_table
 from ctxq_resources.store.backends import write_atomically
 
-SAMPLES = """
-    SELECT a.*, family, system, messages FROM completions a
-    JOIN (SELECT round, context_id, family, system, messages FROM contexts) c USING (context_id)
-    WHERE NOT empty AND c.round = if(a.round IN (SELECT round FROM contexts), a.round, 'parent')
-    QUALIFY row_number() OVER (PARTITION BY a.round, genre, family ORDER BY hash(context_id, query_id)) = 1
-    ORDER BY a.round != 'parent', genre, family LIMIT 60"""
-OF_THE_OWN_MODEL = {"samples": SAMPLES, "contrasts": "FROM contrasts WHERE headline"}
-LISTS = {
+PROVENANCE = {
     "gates": "FROM gates ORDER BY status != 'failed', status != 'warned', rowid",
-    "settings": "FROM settings",
     "partitions": "FROM partitions",
     "pinned": "SELECT DISTINCT input_asset, input_partition, input_revision FROM lineage WHERE pinned ORDER BY ALL",
 }
 
 
-def write_report(database: Path, page: Path) -> dict[str, list[str]]:
-    """Writes the page and its figures, and returns the findings."""
-    with Tables(database) as tables:
-        found = findings(tables)
-        specs, undrawn = _draw_figures(tables, page.parent / "figures")
-        shown = {name: tables.rows(sql) for name, sql in LISTS.items()}
-        shown |= {name: tables.own_model.rows(sql) for name, sql in OF_THE_OWN_MODEL.items()}
-        compared, answers = compared_models(tables), answers_by_cell(tables)
-        model = tables.setting("model")
-    if undrawn:
-        found["Figures that could not be drawn"] = undrawn
-    templates = Environment(loader=PackageLoader("ctxq_assets.report", "."), autoescape=True)
-    templates.filters["from_json"] = json.loads
-    library = (
-        vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;").replace("</script", "<\\/script") if specs else ""
-    )
-    html = templates.get_template("page.html").render(
-        model=model,
-        findings=found,
-        figures=FIGURES,
-        specs=specs,
-        library=library,
-        compared=compared,
-        answers=answers,
-        **shown,
-    )
+def write_report(database: Path, page: Path) -> Summary:
+    """Writes the page and the files beside it, and returns the summary that the page leads with."""
+    with Tables(database) as tables, ThreadPoolExecutor(1) as beside:
+        drawings, failures = _drawings(tables)
+        saving = beside.submit(save_figures, drawings, page.parent / "figures")
+        summary, contents = summarise(tables), _contents(tables)
+        latex = _latex_tables(tables.own_model, summary)
+        figures = {name: for_the_page(drawing) for name, drawing in drawings.items()}
+        library = vega_library() if drawings else ""
+        failures |= saving.result()
+    undrawn = [f"The figure `{name}` could not be drawn: {cause}." for name, cause in failures.items()]
+    summary = replace(summary, failures=summary.failures + undrawn)
+    for name, text in latex.items():
+        write_atomically(page.with_name(f"{name}.tex"), text.encode())
+    html = render_page(summary=summary, figures=FIGURES, drawn=figures, latex=latex, library=library, **contents)
     write_atomically(page, html.encode())
-    return found
+    return summary
 
 
-def _draw_figures(tables: Tables, folder: Path) -> tuple[dict[str, Any], list[str]]:
-    """Returns each figure's Vega-Lite spec, and a sentence for each figure that failed."""
-    tracker, specs, undrawn = Tracker("Drawing figures", len(FIGURES)), {}, []
+def _drawings(tables: Tables) -> tuple[dict[str, Drawing], dict[str, str]]:
+    """Returns the drawing of each figure that has results, and why any failed."""
+    drawings, failures = {}, {}
     for name in FIGURES:
         try:
-            if chart := draw(name, tables):
-                rows, chart.datasets = chart.datasets, {}  # plain already, and slow for Altair to walk
-                spec = chart.to_dict(validate=False) | {"datasets": rows}
-                _save(spec, folder, name)
-                specs[name] = spec
-        except StoreError:  # the disk is at fault, not the figure
-            raise
+            if drawing := draw(name, tables):
+                drawings[name] = drawing
         except Exception as error:  # one figure must not cost the findings or the other figures
-            cause = str(error).strip().partition("\n")[0]
-            undrawn.append(f"`{name}` failed with {type(error).__name__}: {cause}")
-        tracker.advance()
-    for file in folder.glob("*"):
-        if file.name.partition(".")[0] in FIGURES.keys() - specs.keys():
-            file.unlink()
-    return specs, undrawn
+            failures[name] = cause_of(error)
+    return drawings, failures
 
 
-def _save(spec: dict[str, Any], folder: Path, name: str) -> None:
-    text, files = (
-        json.dumps(spec).encode(),
-        [folder / f"{name}.{suffix}" for suffix in ("svg", "png", "pdf", "vl.json")],
-    )
-    if all(file.exists() for file in files) and files[-1].read_bytes() == text:
-        return
-    files[-1].unlink(missing_ok=True)
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    for file, data in zip(
-        files, (svg.encode(), vl_convert.svg_to_png(svg, scale=1.5), vl_convert.svg_to_pdf(svg), text)
-    ):
-        write_atomically(file, data)
+def _contents(tables: Tables) -> dict[str, Any]:
+    """Returns what the page shows besides its summary and its figures."""
+    own = tables.own_model
+    return {
+        "findings": findings(tables),
+        "contrasts": {genre: contrasts_table(own, [genre]) for genre in own.genres},
+        "other_intervals": other_intervals_table(own),
+        "skills": skills_table(own),
+        "explorer": explorer(tables),
+        "compared": compared_models(tables),
+        "settings": tables.settings,
+    } | {name: tables.rows(sql) for name, sql in PROVENANCE.items()}
+
+
+def _latex_tables(tables: Tables, summary: Summary) -> dict[str, str]:
+    where = f"{summary.study}: {summary.model}, layer {summary.layer}"
+    contrasts = contrasts_table(tables, tables.genres)
+    return {
+        "contrasts": contrasts.without("Reading").as_latex(f"Differences in held-out skill. {where}"),
+        "skill": skills_table(tables).as_latex(f"Held-out skill. {where}"),
+    }

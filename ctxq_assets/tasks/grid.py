@@ -1,7 +1,7 @@
 """A genre's prompts as tokens, and the reads that each part takes from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +44,9 @@ class PromptGrid:
     suffixes: list[tuple[list[int], int]]  # each distinct Q and H, with the length of H
     left_out: dict[str, str]  # why, by part
     dropped_contexts: dict[str, str]
+    # Each line's prefix and each suffix, decoded for the report. A grid that release 0.1.0 stored has neither.
+    prefix_texts: list[str] = field(default_factory=list)
+    suffix_texts: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "PromptGrid":

@@ -13,7 +13,7 @@ from ctxq_resources.errors import StoreError
 
 if TYPE_CHECKING:  # a run with nothing to do must not pay for these imports
     import duckdb
-    import pandas as pd
+    import pyarrow as pa
 
 SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
@@ -25,10 +25,10 @@ def twin(path: Path) -> Path:
 def replace_database(
     path: Path,
     schema: Mapping[str, Mapping[str, str]],
-    batches: Iterable[tuple[str, "pd.DataFrame"]],
+    batches: Iterable[tuple[str, "pa.Table"]],
     open_tables: Collection[str] = (),
 ) -> None:
-    """`schema` has each table's column types. The caller holds the home's lock.
+    """Writes the file anew. `schema` has each table's column types. The caller holds the home's lock.
 
     An open table gains a text column for each further one that its rows bring.
     """
@@ -40,17 +40,18 @@ def replace_database(
         file.unlink(missing_ok=True)
     try:
         with duckdb.connect(partial, config={**SETTINGS, "memory_limit": "1GB"}) as database:
+            database.begin()  # one commit, rather than one for each batch
             for table, columns in schema.items():
-                declared = ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
-                database.execute(f"CREATE TABLE {table} ({declared})")
+                database.execute(f"CREATE TABLE {table} ({_declared(columns)})")
             for table, rows in batches:
                 if table in open_tables:
-                    for name in rows.columns:
+                    for name in rows.column_names:
                         quoted = name.replace('"', '""')
                         database.execute(f'ALTER TABLE {table} ADD COLUMN IF NOT EXISTS "{quoted}" VARCHAR')
                 if len(rows):
                     database.register("batch", rows)
                     database.execute(f"INSERT INTO {table} BY NAME SELECT * FROM batch")
+            database.commit()
         partial.replace(twin(path))
         shutil.copyfile(twin(path), partial)
         path.with_name(f"{path.name}.wal").unlink(missing_ok=True)  # a holder's log is of the old file
@@ -60,6 +61,33 @@ def replace_database(
     finally:
         for file in leftovers:
             file.unlink(missing_ok=True)
+
+
+def copy_database(source: Path, path: Path, schema: Mapping[str, Mapping[str, str]]) -> None:
+    """Makes a copy that `open_database(path)` reads. It gains, empty, the tables and columns that it lacks."""
+    import duckdb
+
+    shutil.copyfile(source, twin(path))
+    try:
+        with duckdb.connect(twin(path), config=dict(SETTINGS)) as database:
+            present = set(database.execute("SELECT table_name, column_name FROM duckdb_columns()").fetchall())
+            if ("partitions", "revision") not in present:
+                raise StoreError(f"{source} is a DuckDB file, but ctxq did not write it")
+            database.begin()
+            for table, columns in schema.items():
+                if not any((table, name) in present for name in columns):
+                    database.execute(f"CREATE TABLE {table} ({_declared(columns)})")
+                    continue
+                for name, kind in columns.items():
+                    if (table, name) not in present:
+                        database.execute(f"ALTER TABLE {table} ADD COLUMN {_declared({name: kind})}")
+            database.commit()
+    except duckdb.Error as error:
+        raise StoreError(f"cannot read {source} as a skill.duckdb: {error}") from error
+
+
+def _declared(columns: Mapping[str, str]) -> str:
+    return ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
 
 
 def open_database(path: Path) -> "duckdb.DuckDBPyConnection":

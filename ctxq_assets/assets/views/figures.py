@@ -1,4 +1,4 @@
-"""The report: the findings, the Altair figures and the HTML page."""
+"""The report: the findings, the figures and the HTML page."""
 
 from pathlib import Path
 
@@ -10,15 +10,17 @@ from ctxq_assets.lineage.states import LastResults
 
 class Figures(View):
     name = "figures"
-    description = "The Altair figures and the HTML report."
-    version = 2
+    description = "The findings, the figures and the HTML report."
+    version = 3
 
     def files(self, home: Home) -> list[Path]:
         return [home.report]
 
     def write(self, results: LastResults) -> Findings:
         from ctxq_assets.report.page import write_report
+        from ctxq_assets.report.summary.terminal import terminal_lines
 
         home = results.project.home
         SkillTables().refresh(results)
-        return write_report(home.database, home.report)
+        summary = write_report(home.database, home.report)
+        return Findings(summary.by_heading(), terminal_lines(summary))

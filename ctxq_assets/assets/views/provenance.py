@@ -1,6 +1,7 @@
 """The tables that say where results came from, and what is absent."""
 
 from collections.abc import Iterator
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
@@ -57,6 +58,11 @@ def out_of_date_sentence(results: LastResults) -> str:
     return f"These results are out of date, since {results.snapshot.out_of_date}. `ctxq run` brings them up to date."
 
 
+def study_name(path: Path) -> str:
+    """Names a study after its file, or after its folder if the file has the name that every study starts with."""
+    return path.parent.name if path.stem == "study" else path.stem
+
+
 def _shareable(name: str) -> str:
     """A report gets shared, and a path on this machine should not be."""
     return Path(name).name if Path(name).is_absolute() else name
@@ -66,6 +72,8 @@ def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
     study, readout = results.study, results.study.readout
     if results.snapshot.out_of_date:
         yield "out of date", out_of_date_sentence(results)
+    yield "study", study_name(results.project.path)
+    yield "date", date.today().isoformat()
     yield "model", _shareable(study.model.name)
     if model := _identity(results, ROOT):
         layers, headline = study.layers(model.layers)
@@ -87,6 +95,8 @@ def _settings(results: LastResults) -> Iterator[tuple[str, object]]:
     yield "bootstrap draws", readout.bootstrap
     yield "seed", study.seed
     yield "null seed", study.seed if readout.null_seed is None else readout.null_seed
+    for name, genre in study.genres.items():
+        yield f"train_on of genre {name}", genre.train_on or name
     for name, setup in results.setups.items():
         if not setup.round.model or setup.pinned_by:
             yield f"round {name}", _round_in_words(setup)

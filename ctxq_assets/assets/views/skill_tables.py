@@ -2,28 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ctxq_assets.assets.views import provenance
 from ctxq_assets.assets.views.view import View
 from ctxq_assets.lineage.home import Home
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.project import Catalogue
-from ctxq_assets.lineage.rows import Batches, Coded, Columns, TableRows
+from ctxq_assets.lineage.rows import Batches, Columns, TableRows
 from ctxq_assets.lineage.states import LastResults
 from ctxq_assets.lineage.step import Step
 from ctxq_resources.store.database import replace_database, twin
-
-if TYPE_CHECKING:  # a run with nothing to do must not pay for this import
-    import pandas as pd
 
 
 class SkillTables(View):
     name = "skill_tables"
     description = "skill.duckdb, from every partition of the last results."
-    version = 2
+    version = 3
 
     def files(self, home: Home) -> list[Path]:
         return [home.database, twin(home.database)]
@@ -38,14 +32,18 @@ def schema(catalogue: Catalogue) -> dict[str, Columns]:
 
 
 def write_tables(results: LastResults, path: Path) -> None:
+    from ctxq_assets.assets.views.arrow_rows import as_arrow, gathered  # a run with nothing to do needs no pandas
+
     tables = schema(results.project.catalogue)
+    batches = ((table, as_arrow(rows, labels, tables[table])) for table, rows, labels in _labelled(results, tables))
     # `contexts` also has the columns that the user's file carries.
-    replace_database(path, tables, _frames(results, tables), open_tables=["contexts"])
+    replace_database(path, tables, gathered(batches), open_tables=["contexts"])
 
 
-def _frames(results: LastResults, tables: Mapping[str, Columns]) -> Iterator[tuple[str, "pd.DataFrame"]]:
+def _labelled(results: LastResults, tables: Mapping[str, Columns]) -> Iterator[tuple[str, TableRows, dict[str, str]]]:
+    """Yields each batch of rows with its table, and with the round and genre that all of its rows have."""
     for table, rows in provenance.rows(results):
-        yield table, _frame(rows, {})
+        yield table, rows, {}
     listed = set[tuple[str, str]]()
     for node, batches in _shown(results):
         for table, rows in batches:
@@ -54,7 +52,7 @@ def _frames(results: LastResults, tables: Mapping[str, Columns]) -> Iterator[tup
                     continue
                 listed.add((table, node.round))
             labels = {"round": node.round, "genre": node.genre}
-            yield table, _frame(rows, {column: label for column, label in labels.items() if column in tables[table]})
+            yield table, rows, {column: label for column, label in labels.items() if column in tables[table]}
 
 
 def _shown(results: LastResults) -> Iterator[tuple[Node, Batches]]:
@@ -73,17 +71,3 @@ def _shown(results: LastResults) -> Iterator[tuple[Node, Batches]]:
             if frozen.genre in genres and revision and revision != current.get(frozen):
                 step = Step(results, Node(frozen.asset, holder, frozen.genre))
                 yield step.node, step.asset.pinned_rows(step, revision)
-
-
-def _frame(rows: TableRows, labels: Mapping[str, str]) -> "pd.DataFrame":
-    import pandas as pd
-
-    def column(values: Any) -> Any:
-        return pd.Categorical.from_codes(values.codes, values.labels) if isinstance(values, Coded) else values
-
-    if isinstance(rows, Mapping):
-        labels = {name: value for name, value in rows.items() if isinstance(value, str)} | dict(labels)
-        rows = {name: column(values) for name, values in rows.items() if name not in labels}
-    frame = pd.DataFrame(rows)
-    everywhere = np.zeros(len(frame), np.int8)  # as codes, a label that all rows share takes a byte a row
-    return frame.assign(**{name: column(Coded(everywhere, [label])) for name, label in labels.items()})

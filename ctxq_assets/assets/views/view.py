@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,7 +14,13 @@ from ctxq_assets.lineage.states import LastResults
 from ctxq_resources.store.backends import write_atomically
 from ctxq_resources.store.hashing import digest
 
-Findings = dict[str, list[str]]  # sentences under headings
+
+@dataclass(frozen=True)
+class Findings:
+    """The summary that a report leads with."""
+
+    by_heading: dict[str, list[str]]  # sentences under headings
+    lines: list[str]  # laid out for a terminal
 
 
 class ViewNotes(BaseModel):
@@ -22,7 +29,8 @@ class ViewNotes(BaseModel):
     study_id: str = ""
     built: dict[str, str] = {}
     tried: dict[str, str] = {}
-    findings: Findings = {}
+    findings: dict[str, list[str]] = {}
+    lines: list[str] = []
 
     @classmethod
     def read(cls, home: Home) -> "ViewNotes":
@@ -54,9 +62,8 @@ class View(ABC):
         return digest(self.version, version("ctxq"), tables, results.snapshot.model_dump(mode="json"), whole)
 
     def is_behind(self, results: LastResults) -> bool:
-        return not self.is_of(results) or ViewNotes.read(results.project.home).built.get(self.name) != self.stamp(
-            results
-        )
+        built = ViewNotes.read(results.project.home).built
+        return not self.is_of(results) or built.get(self.name) != self.stamp(results)
 
     def is_of(self, results: LastResults) -> bool:
         """Says whether it exists and shows this study, however far behind it is."""
@@ -82,6 +89,6 @@ class View(ABC):
         notes.study_id, notes.built[self.name] = results.project.study_id, stamp
         del notes.tried[self.name]
         if findings is not None:
-            notes.findings = findings
+            notes.findings, notes.lines = findings.by_heading, findings.lines
         notes.write(home)
         return True

@@ -1,139 +1,181 @@
-"""The report's Altair figures, in the order in which it shows them."""
+"""The report's figures, in the order in which it shows them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-
-import altair as alt
+from typing import Literal
 
 from ctxq_assets.report.figures import checks, gaps, models, penalties, skill, targets, traits
-from ctxq_assets.report.figures.style import THEME, Chart, NothingToDraw
+from ctxq_assets.report.figures.drawing import Drawing
+from ctxq_assets.report.figures.rows import NothingToDraw
 from ctxq_assets.report.reading import Tables
 
 
 @dataclass(frozen=True)
 class Figure:
-    make: Callable[[Tables], Chart]
-    title: str
+    """A figure, and what the page says around it. The drawing has its own title and key."""
+
+    make: Callable[[Tables], Drawing]
+    section: Literal["main", "models", "traits", "diagnostics"]
+    heading: str
     caption: str
-    compares_models: bool = False  # any other figure is of the study's own model
 
 
 FIGURES = {
     "headline": Figure(
         skill.headline,
-        "Held-out skill at the headline layer",
-        "Whiskers are 95% two-way intervals, black ticks are in-sample ceilings, and the grey band holds 95% of the "
-        "permuted draws. In every figure, a skill under -0.3 is drawn at -0.3; its tooltip has the true value.",
+        "main",
+        "What can be read from each part of the prompt?",
+        "An arm's ceiling is the most that its parts could tell, even of the cells that it was trained on. The grey "
+        "band is the null: what the arm scores once the targets are shuffled. A bar inside it has read nothing.",
     ),
     "contrasts": Figure(
         gaps.overall,
-        "Paired contrasts at the headline layer",
-        "The coloured line is the two-way interval that the verdict rests on. The grey one is the family bootstrap. "
-        "In every figure, a gap past ±1 is drawn at ±1.",
+        "main",
+        "Does attention add anything?",
+        "A contrast is one arm's skill minus another's, on the same cells. Its verdict is positive or negative if "
+        "the interval lies on one side of zero, and inconclusive if not. It is withheld if the read-outs that it "
+        "compares do not work. The test of attention reads the query's tokens twice, at the same positions: once as "
+        "they are, and once with their attention to the context masked.",
     ),
-    "families": Figure(
-        skill.families, "Skill in each held-out family", "A dot is a family; the tick is the pooled skill."
-    ),
-    "family_contrasts": Figure(
-        gaps.by_family, "Contrasts in each held-out family", "A dot is one family's paired gap."
-    ),
-    "predicted": Figure(
-        skill.predicted,
-        "Predicted against actual",
-        "Held-out cells of the first genre, on their fold's first target component. A panel shows up to 1,000 cells.",
+    "shares": Figure(
+        targets.shares,
+        "main",
+        "Whose variance is it?",
+        "The shares need no read-out, and hold for these contexts and queries. They are given for the whole "
+        "activation, and for its principal components: the few directions of most variance that read-outs predict.",
     ),
     "layers": Figure(
         skill.layers,
-        "Skill by layer",
-        "The dashed line is the highest arm's 97.5th percentile of each permuted draw's best layer. "
-        "The vertical line is the headline layer, fixed before fitting.",
+        "main",
+        "Is the headline layer typical?",
+        "The dashed line allows for choosing the best layer afterwards. It is the 97.5th percentile of each "
+        "shuffle's best layer, for the arm in which that is highest.",
     ),
-    "contrast_layers": Figure(
-        gaps.by_layer, "Contrasts by layer", "Bands are two-way intervals, not corrected for the sweep."
-    ),
-    "rounds": Figure(
-        skill.rounds,
-        "Round against round",
-        "The same arm under each round's summary, with two-way intervals.",
-    ),
-    "dilution": Figure(
-        gaps.dilution,
-        "One mean over the whole prompt, or two span means",
-        "Both read the same forward pass, and both are shown minus the stitched pair. "
-        "Families run from short to long contexts.",
-    ),
-    "regimes": Figure(skill.regimes, "Which axis is held out", "Bars are pooled skill; dots are families."),
-    "shares": Figure(
-        targets.shares,
-        "Whose variance is in the answer activation",
-        "In sample, for the whole activation and for the principal components that the read-outs predict. "
-        "Bands are 95% intervals.",
-    ),
-    "context_strength": Figure(
-        targets.context_strength,
-        "How far each context moves the answers and targets",
-        "Against the default context, for the same queries. A target shift of 1 is the typical distance between two "
-        "queries' targets. Contexts near the origin are ignored by the model, and add little to the context share.",
+    "model_shifts": Figure(
+        models.shifts,
+        "models",
+        "Where does a compared model differ?",
+        "Click a cell to read each model's answer in the explorer.",
     ),
     "trait_cells": Figure(
         traits.heat_map,
-        "Each trait, by context and query",
-        "Even rows mean that the context sets the trait, and even columns that the query does. A panel shows up to "
-        "40 contexts, from both ends of the ranking, and 60 queries.",
+        "traits",
+        "Does the context or the query set the trait?",
+        "Even rows mean that the context sets it, and even columns that the query does. Click a cell to read it.",
     ),
     "trait_contexts": Figure(
-        traits.contexts, "Which contexts raise each trait", "Lines are 95% intervals over queries."
+        traits.contexts,
+        "traits",
+        "Which contexts raise it?",
+        f"Of more than {traits.MOST_CONTEXTS} contexts, those at both ends of the ranking are shown.",
     ),
     "trait_predicted": Figure(
         traits.predicted,
-        "Each trait, predicted against actual",
-        "Held-out cells, read from the prompt before the first answer token. A panel shows up to 600 cells.",
+        "traits",
+        "Is it known before the answer?",
+        "The read-out sees only the prompt, before the first answer token.",
+    ),
+    "context_strength": Figure(
+        targets.context_strength,
+        "diagnostics",
+        "Does the model heed the contexts?",
+        "If most contexts change few answers, a small context share says little about the model. Of more than "
+        f"{targets.MOST_CONTEXTS} contexts, those at both ends of the ranking are shown.",
+    ),
+    "families": Figure(
+        skill.families,
+        "diagnostics",
+        "Is a skill carried by one family?",
+        "Each family is scored by read-outs that were trained without it. Point at a dot for its name.",
+    ),
+    "family_contrasts": Figure(
+        gaps.by_family,
+        "diagnostics",
+        "Is a contrast carried by one family?",
+        "Point at a ring for its family's name.",
+    ),
+    "contrast_layers": Figure(
+        gaps.by_layer,
+        "diagnostics",
+        "Does a contrast hold at other layers?",
+        "The intervals do not allow for choosing a layer afterwards.",
+    ),
+    "rounds": Figure(
+        skill.rounds,
+        "diagnostics",
+        "Does it matter how the prompt is summarised?",
+        "These are the arms that more than one round has.",
+    ),
+    "dilution": Figure(
+        gaps.dilution,
+        "diagnostics",
+        "Do long contexts drown the query?",
+        "Both arms read the same forward pass: one as a mean over all its tokens, and the other as the context's mean "
+        f"beside the query's. The {gaps.MOST_FAMILIES} longest families are shown, at most.",
+    ),
+    "regimes": Figure(
+        skill.regimes,
+        "diagnostics",
+        "Is it new families or new queries that are hard?",
+        "A regime says what a test cell has that no training cell had: its family, its query, or both.",
     ),
     "presentations": Figure(
-        skill.presentations, "Three ways to show the query without its context", "With two-way intervals."
+        skill.presentations,
+        "diagnostics",
+        "Does it matter how the query is shown alone?",
+        "A presentation hides the context: by an empty system prompt, by none, or by masking attention to it.",
     ),
     "transfer": Figure(
         skill.transfer,
-        "Transfer to a genre that no read-out was trained on",
-        "Bars are pooled skill, against the training genre's mean; dots are held-out families.",
+        "diagnostics",
+        "Does it hold on another kind of query?",
+        "The read-outs were trained on another genre, and skill is measured against that genre's mean.",
+    ),
+    "predicted": Figure(
+        skill.predicted,
+        "diagnostics",
+        "Is an arm biased, or only noisy?",
+        "Each cell is placed on the first principal component of its own training set. Click one to read it.",
     ),
     "ladder": Figure(
         penalties.ladder,
-        "Skill at each fixed penalty",
-        "An arm that is healthy only at large penalties has its signal, and is let down by the choice of penalty.",
+        "diagnostics",
+        "Did an arm collapse because of its penalty?",
+        "The penalty shrinks a read-out's weights. An arm that is healthy only at large penalties has its signal, and "
+        "is let down by the choice of penalty.",
     ),
     "selection_rules": Figure(
-        penalties.rules, "Skill under each rule for choosing the penalty", "Bars are pooled; dots are folds."
+        penalties.rules,
+        "diagnostics",
+        "Does the rule for choosing the penalty matter?",
+        "A fold is one split of the cells into training and test. Each rule chooses a penalty from a fold's training "
+        "cells, by leaving out one cell, one query, or (nested) whole families and queries.",
     ),
-    "selection_choices": Figure(penalties.choices, "The penalty that each rule chose", "A circle's area counts folds."),
-    "model_shifts": Figure(
-        models.shifts,
-        "How far a compared model moves each cell",
-        "A shift of 1 is the typical distance between two queries' targets. The most shifted contexts and queries "
-        f"come first, up to {models.MOST_CONTEXTS} and {models.MOST_QUERIES} of them. In the report, click a cell to "
-        "read its answers.",
-        compares_models=True,
-    ),
-    "regeneration": Figure(
-        checks.regeneration,
-        "Cells generated and captured a second time",
-        "A tail is expected on a GPU: rounding can flip one token, and the answer then diverges. The line is at 0.99.",
+    "selection_choices": Figure(
+        penalties.choices,
+        "diagnostics",
+        "Which penalties were chosen?",
+        "A rule that always chooses the smallest or the largest has found no good one.",
     ),
     "identity": Figure(
         checks.identity,
-        "Stored rows against plain forward passes",
-        "Each sampled row's lowest cosine over layers. A row right of the line (0.99) fails its gate.",
+        "diagnostics",
+        "Can the activations be trusted?",
+        "A sample of the stored activations is computed again in the plainest way. A row right of the line fails "
+        "its gate.",
+    ),
+    "regeneration": Figure(
+        checks.regeneration,
+        "diagnostics",
+        "Does a second run give the same targets?",
+        "A tail is expected on a GPU: rounding can flip one token, and the answer then diverges.",
     ),
 }
 
 
-def draw(name: str, tables: Tables) -> Chart | None:
-    """None if the study has no data for it."""
+def draw(name: str, tables: Tables) -> Drawing | None:
+    """Returns a figure's drawing, or None if the study has no results that go into it."""
     try:
-        chart = FIGURES[name].make(tables if FIGURES[name].compares_models else tables.own_model)
+        return FIGURES[name].make(tables)
     except NothingToDraw:
         return None
-    # Altair copies a chart, rows and all, at each call, so these are set in place.
-    chart.title = alt.Title(FIGURES[name].title, anchor="start", fontSize=16, offset=12)
-    chart.config = alt.Config(**THEME)
-    return chart

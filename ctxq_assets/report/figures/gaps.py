@@ -1,79 +1,96 @@
 """Figures of paired contrasts."""
 
-import altair as alt
-
-from ctxq_assets.report.figures.skill import headline_rule, layer_axis
-from ctxq_assets.report.figures.style import GREY, INK, Chart, Plot, zero_line
+from ctxq_assets.report import labels
+from ctxq_assets.report.figures.drawing import Drawing
+from ctxq_assets.report.figures.layouts import LAYER, LINE, curves, headline_layer_line, listing, with_interval
+from ctxq_assets.report.figures.marks import (
+    ARM_COLOURS,
+    GREEN,
+    GREY,
+    INK,
+    RED,
+    category,
+    gap_axis,
+    mark,
+    reference_line,
+    tooltip,
+)
+from ctxq_assets.report.figures.rows import labelled_rows, with_rounds_together
 from ctxq_assets.report.reading import AT_HEADLINE, Tables
 
-REACH = 1  # a gap with a collapsed arm is drawn at this size
-VERDICTS = {"positive": "#1b7f4b", "negative": "#c8372d", "inconclusive": INK, "withheld": "#c3c9d0"}
-GAP = "Difference in skill"
+VERDICT_COLOURS = {"positive": GREEN, "negative": RED, "inconclusive": INK, "withheld": "#b4bbc3"}
+MOST_FAMILIES = 30
 
 
-def _plot(tables: Tables, sql: str) -> Plot:
-    plot = Plot(tables, sql)
-    plot.rows["true_value"] = plot.rows.value
-    bounded = [column for column in plot.rows if column == "value" or column.endswith(("low", "high"))]
-    plot.rows[bounded] = plot.rows[bounded].clip(-REACH, REACH)
-    return plot
+def overall(tables: Tables) -> Drawing:
+    sql = """SELECT round, genre, name, layer, headline, formula, value, low, high, registered_low, registered_high,
+                    verdict, reason
+             FROM contrasts ORDER BY rowid"""
+    rows, axis = with_rounds_together(tables, labelled_rows(tables, sql)), gap_axis("x")
+    scale = {"domain": list(VERDICT_COLOURS), "range": list(VERDICT_COLOURS.values())}
+    colour = {"color": category("verdict", title=None, scale=scale, legend={"orient": "bottom"})}
+    numbers = {"tooltip": tooltip("formula verdict reason", "value low high")}
+    layers = [
+        reference_line("x"),
+        mark("rule", LINE | axis.between("registered_low", "registered_high"), color=GREY, yOffset=6),
+        mark("rule", LINE | axis.between("low", "high") | colour, strokeWidth=2),
+        mark("circle", LINE | axis.at("value") | colour | numbers, size=55, opacity=1),
+        *axis.arrows(rows, LINE, "value", "low", "high", "registered_low", "registered_high"),
+    ]
+    clipped = axis.clip("value", "low", "high", "registered_low", "registered_high")
+    marks = listing(rows, "contrast", layers, clipped, "round_label", with_interval("value", "+.3f"), step=22)
+    key = ["Dot and line: the gap and its 95% interval. Grey line: that over families alone."]
+    return Drawing("Contrasts between arms", key, rows, marks, ("model", "genre", "layer"))
 
 
-def overall(tables: Tables) -> Chart:
-    columns = "round, genre, name, formula, value, low, high, registered_low, registered_high, verdict, reason"
-    plot = _plot(tables, f"SELECT {columns} FROM contrasts WHERE headline")
-    base, tooltip = (
-        alt.Chart().encode(y=plot.y("name")),
-        plot.tooltip("formula", "true_value", "low", "high", "verdict", "reason"),
-    )
-    colour = alt.Color(
-        "verdict:N", title="Verdict", scale=alt.Scale(domain=list(VERDICTS), range=list(VERDICTS.values()))
-    )
-    return plot.strips(
-        zero_line(),
-        base.mark_rule(color=GREY, yOffset=6).encode(x="registered_low:Q", x2="registered_high:Q"),
-        base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q", color=colour),
-        base.mark_circle(size=55, opacity=1).encode(x=alt.X("value:Q", title=GAP), color=colour, tooltip=tooltip),
-        step=24,
-    )
+def by_family(tables: Tables) -> Drawing:
+    sql = f"""SELECT round, genre, name, layer, true AS headline, family, value,
+                     count_if(value > 0) OVER contrast || ' of ' || count(*) OVER contrast AS positive
+              FROM family_contrasts f {AT_HEADLINE}
+              WINDOW contrast AS (PARTITION BY round, genre, name) ORDER BY f.rowid"""
+    rows, axis = with_rounds_together(tables, labelled_rows(tables, sql)), gap_axis("x")
+    dots = mark("point", LINE | axis.at("value") | {"tooltip": tooltip("family", "value")}, color=INK, strokeWidth=1)
+    layers = [reference_line("x"), dots, *axis.arrows(rows, LINE, "value")]
+    marks = listing(rows, "contrast", layers, axis.clip("value"), "round_label", "datum.positive")
+    key = ["Ring: one family. Right: how many are above zero."]
+    return Drawing("Contrasts in each held-out family", key, rows, marks, ("model", "genre", "layer"))
 
 
-def by_family(tables: Tables) -> Chart:
-    plot = _plot(tables, f"SELECT round, genre, name, family, value FROM family_contrasts {AT_HEADLINE} ORDER BY rowid")
-    shape, tooltip = alt.Shape("family:N", title="Family"), plot.tooltip("name", "family", "true_value")
-    dots = alt.Chart().mark_point(color=INK, size=35, strokeWidth=1)
-    dots = dots.encode(x=alt.X("value:Q", title=GAP), y=plot.y("name"), shape=shape, tooltip=tooltip)
-    return plot.strips(zero_line(), dots, step=24)
+def by_layer(tables: Tables) -> Drawing:
+    sql = "SELECT round, genre, name, layer, headline, value, low, high FROM contrasts ORDER BY rowid"
+    rows, axis = labelled_rows(tables, sql), gap_axis("y")
+    rows.sort(key=lambda row: row["name"] != "mixing")  # the primary contrast is the one shown first
+    numbers = {"tooltip": tooltip("layer", "value low high")}
+    layers = [
+        reference_line("y"),
+        headline_layer_line(),
+        mark("rule", LAYER | axis.between("low", "high"), color=GREY, strokeWidth=4, opacity=0.6),
+        mark("line", LAYER | axis.at("value") | numbers, color=INK, point={"color": INK}),
+        *axis.arrows(rows, LAYER, "value", "low", "high"),
+    ]
+    key = ["Grey bar: 95% interval. Upright line: the headline layer."]
+    marks = curves(layers, axis.clip("value", "low", "high"), height=200)
+    return Drawing("A contrast by layer", key, rows, marks, ("model", "genre", "round", "contrast"))
 
 
-def by_layer(tables: Tables) -> Chart:
-    plot = _plot(tables, "SELECT round, genre, name, layer, headline, value, low, high, round AS short FROM contrasts")
-    plot.rows["name"] += " (" + plot.rows.short + ")"
-    base, tooltip = (
-        alt.Chart().encode(x=layer_axis()),
-        plot.tooltip("name", "layer", "true_value", "low", "high"),
-    )
-    band = base.mark_area(color=GREY, opacity=0.3).encode(y="low:Q", y2="high:Q")
-    line = base.mark_line(color=INK, strokeWidth=1.5, point={"size": 10, "color": INK})
-    line = line.encode(y=alt.Y("value:Q", title=None, axis=alt.Axis(tickCount=3)), tooltip=tooltip)
-    return plot.grid(zero_line("y"), headline_rule(), band, line, row="name", height=60).resolve_scale(y="independent")
-
-
-def dilution(tables: Tables) -> Chart:
-    sql = f"""SELECT genre, family || ' (' || length || ' tokens)' AS family, value,
+def dilution(tables: Tables) -> Drawing:
+    sql = f"""SELECT round, genre, layer, true AS headline, family, tokens, value,
                      if(round = 'pooled', 'arm_full', 'arm_concat_mix') AS arm
               FROM family_contrasts {AT_HEADLINE}
-              JOIN (SELECT family, avg(tokens)::INT AS length FROM contexts GROUP BY ALL) USING (family)
+              JOIN (SELECT family, avg(tokens)::INT AS tokens FROM contexts GROUP BY ALL) USING (family)
               WHERE round || '/' || name SIMILAR TO '(pooled/interaction|mixed/stitch_best)(_ii)?'
-              ORDER BY length, 2, genre, arm"""
-    plot = _plot(tables, sql)
-    x, tooltip = (
-        alt.X("value:Q", title="Skill minus the stitched pair's"),
-        plot.tooltip("family", "arm", "true_value"),
+              QUALIFY dense_rank() OVER (ORDER BY tokens DESC, family) <= {MOST_FAMILIES}
+              ORDER BY tokens, family"""
+    rows, axis = (
+        with_rounds_together(tables, labelled_rows(tables, sql)),
+        gap_axis("x", "Skill minus the stitched arm's"),
     )
-    bars = (
-        alt.Chart()
-        .mark_bar()
-        .encode(x=x, y=plot.y("family"), yOffset="arm:N", color=plot.colour(True), tooltip=tooltip)
-    )
-    return plot.grid(bars, zero_line(), row=None, height=alt.Step(13))
+    arms = ["arm_full", "arm_concat_mix"]
+    scale = {"domain": [labels.ARMS[arm] for arm in arms], "range": [ARM_COLOURS[arm] for arm in arms]}
+    across = LINE | {"yOffset": category("arm")}
+    colour = {"color": category("arm_label", title=None, scale=scale, legend={"orient": "bottom"})}
+    bars = mark("bar", across | axis.at("value") | colour | {"tooltip": tooltip("family arm_label", "value")})
+    layers = [bars, reference_line("x"), *axis.arrows(rows, across, "value")]
+    marks = listing(rows, "family", layers, axis.clip("value"), beside="datum.tokens", step=20)
+    key = ["Right: the family's mean length in tokens."]
+    return Drawing("One mean over the whole prompt, or two span means", key, rows, marks, ("model", "genre", "layer"))

@@ -1,38 +1,30 @@
 """Figures of compared models."""
 
-import altair as alt
-
-from ctxq_assets.report.figures.style import Chart, Plot
+from ctxq_assets.report.figures.drawing import Drawing
+from ctxq_assets.report.figures.layouts import heat_map
+from ctxq_assets.report.figures.marks import number, tooltip
+from ctxq_assets.report.figures.rows import labelled_rows
 from ctxq_assets.report.reading import Tables
 
 MOST_CONTEXTS, MOST_QUERIES = 60, 80
-CELL = 14  # pixels
+SMALLEST_SCALE = 0.1  # a scale that ended at a smaller shift would make rounding errors look like a pattern
 
 
-def shifts(tables: Tables) -> Chart:
+def shifts(tables: Tables) -> Drawing:
     sql = f"""WITH cells AS (
-                  SELECT model, genre, context_id, query_id, rank, s.total, s.weights, s.text,
-                         avg(s.total ** 2) OVER (PARTITION BY model, genre, query_id)::FLOAT AS of_query
+                  SELECT model, genre, layer, s.headline, context_id, query_id, s.total, s.weights, s.text,
+                         rank AS position, avg(s.total ** 2) OVER (PARTITION BY model, genre, query_id)::FLOAT AS size
                   FROM model_shifts s JOIN model_context_shifts USING (model, genre, layer, context_id)
                   WHERE s.headline AND rank <= {MOST_CONTEXTS})
-              FROM cells
-              QUALIFY dense_rank() OVER (PARTITION BY model, genre ORDER BY of_query DESC, query_id) <= {MOST_QUERIES}
-              ORDER BY model, genre, rank, query_id"""
-    plot = Plot(tables, sql)
-    plot.rows["panel"] = plot.rows.model + ", on " + plot.rows.genre
-    # A scale that ends at the largest value would make rounding errors look like a pattern.
-    scale = alt.Scale(scheme="orangered", domain=[0, max(0.1, float(plot.rows.total.max()))])
-    cells = alt.Chart(alt.NamedData("rows")).mark_rect(cursor="pointer")
-    cells = cells.encode(
-        x=alt.X("query_id:N", sort=alt.EncodingSortField("of_query", "max", "descending"), title="Query"),
-        y=alt.Y("context_id:N", sort=alt.EncodingSortField("rank", "min"), title="Context"),
-        color=alt.Color("total:Q", scale=scale, title="Shift"),
-        tooltip=plot.tooltip("context_id", "query_id", "total", "weights", "text"),
-    )
-    panels = [
-        cells.transform_filter(alt.FieldEqualPredicate(field="panel", equal=name)).properties(
-            title=alt.Title(name, anchor="start", fontSize=13), width=alt.Step(CELL), height=alt.Step(CELL)
-        )
-        for name in plot.order("panel")
+              SELECT * EXCLUDE size,
+                     dense_rank() OVER (PARTITION BY model, genre ORDER BY size DESC, query_id) AS column_position
+              FROM cells QUALIFY column_position <= {MOST_QUERIES} ORDER BY position, column_position"""
+    rows = labelled_rows(tables, sql)
+    largest = max(SMALLEST_SCALE, *(row["total"] or 0 for row in rows))
+    colour = number("total", title="Shift", scale={"scheme": "orangered", "domain": [0, largest]})
+    marks = heat_map(rows, colour, tooltip("context_id query_id", "total weights text"))
+    key = [
+        f"The shift from {tables.model_name()}. 1 is the distance between two queries' answers.",
+        f"The most shifted contexts and queries come first, up to {MOST_CONTEXTS} and {MOST_QUERIES}.",
     ]
-    return plot.with_data(alt.vconcat(*panels))
+    return Drawing("How far a compared model moves each cell", key, rows, marks, ("model", "genre", "layer"))

@@ -1,60 +1,81 @@
 """Figures of the ridge penalty and the rules that choose it."""
 
-import altair as alt
+from ctxq_assets.report import labels
+from ctxq_assets.report.figures.drawing import Drawing, Spec
+from ctxq_assets.report.figures.layouts import LINE, arm_curves, curves, listing
+from ctxq_assets.report.figures.marks import (
+    INK,
+    category,
+    colour_the_arms,
+    mark,
+    number,
+    reference_line,
+    skill_axis,
+    tooltip,
+)
+from ctxq_assets.report.figures.rows import labelled_rows
+from ctxq_assets.report.reading import Record, Tables
 
-from ctxq_assets.report.figures.style import HEIGHT, INK, Chart, Plot, skill_axis, zero_line
-from ctxq_assets.report.reading import Tables
-
-MOST_FOLD_DOTS = 28
-
-
-def _penalty_axis() -> alt.X:
-    ticks = alt.Axis(values=[10.0**power for power in range(-2, 7, 2)], format="~e")
-    return alt.X("penalty:Q", title="Penalty", scale=alt.Scale(type="log", padding=8, nice=False), axis=ticks)
-
-
-def ladder(tables: Tables) -> Chart:
-    sql = "FROM ladder SEMI JOIN (FROM skill WHERE headline) USING (round, genre, regime, layer) ORDER BY rowid"
-    plot = Plot(tables, sql)
-    y, tooltip = alt.Y("skill:Q", title="Held-out skill"), plot.tooltip("arm", "penalty", "true_skill")
-    lines = alt.Chart().mark_line(point={"size": 14}, strokeWidth=1.5)
-    return plot.grid(
-        zero_line("y"),
-        lines.encode(x=_penalty_axis(), y=y, color=plot.colour(True), tooltip=tooltip),
-        height=HEIGHT,
+SELECTORS = ("model", "genre", "round", "layer")
+PENALTY = {
+    "x": number(
+        "penalty",
+        title="Penalty",
+        scale={"type": "log", "padding": 10, "nice": False},
+        axis={"values": [10.0**power for power in range(-2, 7, 2)], "format": "~e"},
     )
+}
+RULE_LABELS = labels.RULES | {"fixed 1000": "Fixed at 1,000"}
+RULE_COLOURS = ["#f58518", "#e45756", "#4c78a8", "#72b7b2"]
+RULE = LINE | {"yOffset": category("rule")}  # places a mark on its rule's part of an arm's line
 
 
-def _by_rule(plot: Plot) -> Chart:
-    """Each genre and round is a strip, and the rules are its columns."""
-    plot.rows["panel"] = plot.rows.genre + ": " + plot.rows["round"]
-    return alt.Chart().encode(y=plot.y("arm"))
+def ladder(tables: Tables) -> Drawing:
+    sql = """SELECT *, true AS headline FROM ladder l
+             SEMI JOIN (FROM skill WHERE headline) USING (round, genre, regime, layer) ORDER BY l.rowid"""
+    rows, axis = colour_the_arms(labelled_rows(tables, sql)), skill_axis("y")
+    layers = [reference_line("y"), *arm_curves(rows, PENALTY, axis, tooltip("arm_label", "penalty skill"))]
+    return Drawing("Skill at each fixed penalty", [], rows, curves(layers, axis.clip("skill")), SELECTORS)
 
 
-def rules(tables: Tables) -> Chart:
-    sql = f"""SELECT round, genre, arm, selection, family, query_fold, f.skill, r.skill AS pooled
-              FROM selection_folds f JOIN selection_rules r USING (round, genre, arm, selection)
-              QUALIFY row_number() OVER (PARTITION BY round, genre, arm, selection ORDER BY f.rowid) <= {MOST_FOLD_DOTS}
-              ORDER BY f.rowid"""
-    plot = Plot(tables, sql)
-    base = _by_rule(plot)
-    pooled = alt.Tooltip("min(pooled):Q", title="skill", format=".3f")
-    bars = base.mark_bar().encode(x=skill_axis("min(pooled)"), color=plot.colour(), tooltip=["arm:N", pooled])
-    dots = base.mark_circle(color=INK, size=6, opacity=0.5).encode(
-        x="skill:Q", tooltip=plot.tooltip("family", "query_fold", "true_skill")
-    )
-    return plot.strips(bars, dots, row="panel", column="selection", step=14)
+def rules(tables: Tables) -> Drawing:
+    sql = """SELECT round, genre, arm, layer, true AS headline, selection, r.skill,
+                    min(f.skill) AS lowest_fold, max(f.skill) AS highest_fold
+             FROM selection_rules r JOIN selection_folds f USING (round, genre, arm, layer, selection)
+             GROUP BY ALL ORDER BY min(r.rowid)"""
+    rows, axis = _with_rules(tables, sql), skill_axis("x")
+    numbers = {"tooltip": tooltip("arm_label rule", "skill lowest_fold highest_fold")}
+    layers = [
+        mark("bar", RULE | axis.at("skill") | _rule_colour(rows) | numbers),
+        mark("rule", RULE | axis.between("lowest_fold", "highest_fold"), color=INK, opacity=0.5),
+        *axis.arrows(rows, RULE, "skill", "lowest_fold"),
+    ]
+    marks = listing(rows, "arm_label", layers, axis.clip("skill", "lowest_fold", "highest_fold"), step=38)
+    key = ["Bar: all folds. Line: the lowest fold to the highest."]
+    return Drawing("Skill under each rule for choosing the penalty", key, rows, marks, SELECTORS)
 
 
-def choices(tables: Tables) -> Chart:
-    sql = """SELECT round, genre, arm, selection, penalty, count(*) AS folds FROM selection_folds
-             WHERE selection NOT LIKE 'fixed%' GROUP BY ALL ORDER BY min(rowid)"""
-    plot = Plot(tables, sql)
-    size, tooltip = (
-        alt.Size("folds:Q", title="Folds", scale=alt.Scale(range=[0, 160])),
-        plot.tooltip("arm", "penalty", "folds"),
-    )
-    circles = (
-        _by_rule(plot).mark_circle(opacity=1).encode(x=_penalty_axis(), size=size, color=plot.colour(), tooltip=tooltip)
-    )
-    return plot.strips(circles, row="panel", column="selection", step=14)
+def choices(tables: Tables) -> Drawing:
+    sql = """SELECT round, genre, arm, layer, true AS headline, selection, penalty, count(*) AS folds
+             FROM selection_folds WHERE selection NOT LIKE 'fixed%' AND penalty NOT NULL
+             GROUP BY ALL ORDER BY min(rowid)"""
+    rows = _with_rules(tables, sql)
+    size = {"size": number("folds", scale={"range": [0, 140]}, legend=None)}
+    numbers = {"tooltip": tooltip("arm_label rule", "penalty folds")}
+    marks = listing(rows, "arm_label", [mark("circle", RULE | PENALTY | _rule_colour(rows) | size | numbers)], step=38)
+    return Drawing("The penalty that each rule chose", ["A circle's area counts folds."], rows, marks, SELECTORS)
+
+
+def _with_rules(tables: Tables, sql: str) -> list[Record]:
+    rows = labelled_rows(tables, sql)
+    for row in rows:
+        row["rule"] = RULE_LABELS.get(row["selection"], row["selection"])
+    return rows
+
+
+def _rule_colour(rows: list[Record]) -> Spec:
+    """Returns the encoding that gives a rule the same colour in both figures."""
+    present = sorted({row["rule"] for row in rows})
+    known = list(dict.fromkeys([*RULE_LABELS.values(), *present]))
+    scale = {"domain": present, "range": [RULE_COLOURS[known.index(rule) % len(RULE_COLOURS)] for rule in present]}
+    return {"color": category("rule", title=None, scale=scale, legend={"orient": "bottom", "columns": 2})}

@@ -1,0 +1,70 @@
+"""Whose variance is in the answer activation and in each trait, and where a compared model differs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ctxq_assets.report.findings.models import about_a_model
+from ctxq_assets.report.findings.targets import share_in_words
+from ctxq_assets.report.reading import AT_HEADLINE, Tables
+from ctxq_assets.report.summary.answer import Answer
+from ctxq_assets.study.traits import LENGTH
+
+SOURCES = ("context", "query", "interaction", "noise")
+
+
+def whole_shares(tables: Tables, genre: str) -> Any:
+    """Returns the row of the whole activation's shares at the headline layer, or None."""
+    sql = f"FROM variance_shares {AT_HEADLINE} WHERE genre = ? AND space = 'ambient' ORDER BY round != 'parent', rowid"
+    return next(iter(tables.rows(sql, genre)), None)
+
+
+def about_the_variance(tables: Tables, genre: str) -> Iterator[Answer]:
+    if not (row := whole_shares(tables, genre)):
+        return
+    query, context, interaction = (share_in_words(row, name) for name in ("query", "context", "interaction"))
+    noise = "" if row.noise is None else f" The other {share_in_words(row, 'noise')} is the noise of sampling."
+    start = f"The query accounts for {query} of the answer activation's variance, the context for {context}, and"
+    yield Answer(
+        "How much comes from the context, and how much from the query?",
+        _largest(row),
+        [f"{start} their interaction, which is what neither explains alone, for {interaction}.{noise}"],
+        f"{start} their interaction for {interaction}.{noise}",
+        _shares(row),
+    )
+
+
+def about_the_traits(tables: Tables, genre: str) -> Iterator[Answer]:
+    sql = "FROM trait_shares WHERE round = 'parent' AND genre = ? AND trait != ? ORDER BY rowid"
+    for row in tables.rows(sql, genre, LENGTH):
+        if not _shares(row):  # it is the same in every cell
+            continue
+        query, context, interaction = (share_in_words(row, name) for name in ("query", "context", "interaction"))
+        shares = f"context accounts for {context}, the query for {query}, and their interaction for {interaction}."
+        ranked = "FROM trait_contexts WHERE round = 'parent' AND genre = ? AND trait = ? ORDER BY mean DESC, rowid"
+        highest = [f"It is highest under `{top.context_id}`." for top in tables.rows(ranked, genre, row.trait)[:1]]
+        sentence = " ".join([f"Of its variance, the {shares}", *highest])
+        yield Answer(
+            f"What sets the trait `{row.trait}`?", _largest(row), [sentence], f"Trait `{row.trait}`: the {shares}"
+        )
+
+
+def about_the_models(tables: Tables, genre: str) -> Iterator[Answer]:
+    for model in tables.models:
+        if first := next(about_a_model(tables, model, genre), None):
+            yield Answer(f"How does the model `{model}` differ?", "", [first], f"Model `{model}`: {first}")
+
+
+def _shares(row: Any) -> dict[str, float]:
+    return {name: share for name in SOURCES if (share := getattr(row, name)) is not None}
+
+
+def _largest(row: Any) -> str:
+    """Names the largest share, and says so if its interval overlaps another's."""
+    shares = _shares(row)
+    if not shares:
+        return ""
+    largest = max(shares, key=lambda name: shares[name])
+    low, others = getattr(row, f"{largest}_low"), [getattr(row, f"{name}_high") for name in shares if name != largest]
+    if low is not None and any(high is not None and high >= low for high in others):
+        return f"The {largest} has the largest share, though not surely."
+    return f"The {largest} has the largest share."
