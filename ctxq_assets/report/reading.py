@@ -84,7 +84,7 @@ class Tables:
         return next((layer for name, layer in self._headline_layers.items() if model_of(name) == model), None)
 
     def model_name(self, model: str = "") -> str:
-        """Names a compared model as the study does, and the study's own by the last part of its name and its adapter's."""
+        """Names a compared model as the study does, and the study's own by its short name and its adapter's."""
         if model:
             return model
         names = [PurePosixPath(name).name or name for name in map(self.setting, ("model", "adapter")) if name]

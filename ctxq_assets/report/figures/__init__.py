@@ -42,7 +42,7 @@ FIGURES = {
         "main",
         "Whose variance is it?",
         "The shares need no read-out, and hold for these contexts and queries. They are given for the whole "
-        "activation, and for its principal components: the few directions of most variance that read-outs predict.",
+        "activation, and for the principal components that the read-outs predict.",
     ),
     "layers": Figure(
         skill.layers,

@@ -42,7 +42,7 @@ def about_attention(tables: Tables, genre: str) -> Answer:
     )
     sureness, beside = list(_how_sure(tables, row, skill.regime)), list(_beside_it(tables, row))
     sentences = [
-        f"A read-out predicts the answer activation from the prompt's. Its skill is the share of the variance that it "
+        f"A read-out predicts the answer activation from the prompt's activations. Its skill is the share of the variance that it "
         f"gets right, on {HELD_OUT[skill.regime]}. Skill is {evidence}.",
         " ".join(sureness),
         *beside,
@@ -71,7 +71,7 @@ def _how_sure(tables: Tables, row: Any, regime: str) -> Iterator[str]:
         yield f"There is no verdict, since {reason_in_words(row.reason)}."
         return
     interval = "holds zero" if row.verdict == INCONCLUSIVE else "is clear of zero"
-    yield f"How sure: that interval {interval}, and {row.positive} families gain."
+    yield f"How sure: that interval {interval}, and the difference is positive in {row.positive} families."
     if row.queries_needed and row.high - row.value > row.half_width:
         yield f"It would take about {size_needed(row)} to narrow it to ±{row.half_width:g}."
     if row.verdict == INCONCLUSIVE and regime != "unseen_query":

@@ -15,7 +15,7 @@ FEWEST_CONTRASTS = 3
 def terminal_lines(summary: Summary) -> list[str]:
     """Returns the lines. Room goes to failures and the main answers, then to doubts, and then to the rest."""
     head = _wrapped(_heading(summary), 2) + _items("FAILED: ", summary.failures, 4)
-    main = [line for answer in summary.answers for line in _wrapped(answer.brief, 6)]
+    main = [line for answer in summary.answers for line in _wrapped(answer.brief, 7)]
     room = MOST_LINES - len(head) - len(main) - 1
     doubts = _items("In doubt: ", summary.doubts, min(4, room))
     room -= len(doubts)

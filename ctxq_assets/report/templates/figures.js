@@ -1,5 +1,7 @@
 // Draws each figure for the reader's choice of model, genre, round and layer, and saves what is shown.
 
+const ERRORS_ONLY = 1; // Vega warns of each layer that has no rows under a choice
+
 class Figure {
   constructor(node, data) {
     Object.assign(this, data, { node, name: node.dataset.name });
@@ -27,7 +29,7 @@ class Figure {
     const params = Object.entries(this.choice).map(([name, value]) => ({ name: `chosen_${name}`, value }));
     const spec = { ...this.spec, params, datasets: { rows: this.rows() } };
     const canvas = element("div");
-    const { view } = await vegaEmbed(canvas, spec, { actions: false, renderer: "svg" });
+    const { view } = await vegaEmbed(canvas, spec, { actions: false, renderer: "svg", logLevel: ERRORS_ONLY });
     this.view?.finalize();
     this.view = view;
     this.node.querySelector(".chart").replaceChildren(canvas);
