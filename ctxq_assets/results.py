@@ -52,10 +52,11 @@ class Results:
     """
 
     def __init__(self, home: str | Path) -> None:
-        self._lone_file = _lone_file(Path(home).expanduser().resolve())
-        if Path(home).expanduser().is_file():
-            home = Path(home).expanduser().resolve().parent
-        self.home = self._lone_file.parent if self._lone_file else Project.last_run(CATALOGUE, home).home.folder
+        path = Path(home).expanduser().resolve()
+        self.home = path.parent if path.is_file() else path
+        self._lone_file = _lone_file(path)
+        if not self._lone_file:
+            Project.last_run(CATALOGUE, self.home)  # so that a folder that is no home is refused at once
         self._scratch: tuple[str, tempfile.TemporaryDirectory[str]] | None = None  # private tables, with their stamp
 
     def sql(self, query: str, *parameters: Any) -> pd.DataFrame:

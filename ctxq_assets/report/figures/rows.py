@@ -21,9 +21,10 @@ def labelled_rows(tables: Tables, sql: str, *parameters: Any) -> list[Record]:
     if not rows:
         raise NothingToDraw
     round_labels = {name: tables.round_label(name) for name in tables.rounds}
+    model_labels = {model: tables.model_name(model) for model in ("", *tables.models)}
     for row in rows:
         model = row["model"] if "model" in row else model_of(row.get("round") or "")
-        row["model_label"] = tables.model_name(model)
+        row["model_label"] = model_labels[model]
         if "round" in row:
             row["round_label"] = round_labels[row["round"]]
         if "arm" in row:
@@ -32,7 +33,7 @@ def labelled_rows(tables: Tables, sql: str, *parameters: Any) -> list[Record]:
             row["contrast"] = labels.contrast_words(row["name"])[0]
         if "layer" in row:
             row["layer_label"] = f"{row['layer']} (headline)" if row["headline"] else str(row["layer"])
-    models = [tables.model_name(model) for model in ("", *tables.models)]
+    models = list(model_labels.values())
     return sorted(
         rows,
         key=lambda row: (

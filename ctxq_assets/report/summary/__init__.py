@@ -9,9 +9,13 @@ from ctxq_assets.report.summary.doubts import doubts, failures
 from ctxq_assets.report.summary.variance import about_the_models, about_the_traits, about_the_variance, whole_shares
 from ctxq_assets.report.text_tables import TextTable, contrasts_table, interval_text
 
+# A genre's size is that of the round `parent`, or else of a pinned round that has outlived it.
 SIZES = """SELECT genre, count(DISTINCT context_id) AS contexts, count(DISTINCT family) AS families,
                   count(DISTINCT query_id) AS queries, count(*) AS answers, count_if(imported)::INT AS imported
-           FROM completions JOIN contexts USING (round, context_id) WHERE round = 'parent' GROUP BY genre"""
+           FROM completions
+           JOIN (SELECT context_id, first(family ORDER BY rowid) AS family FROM contexts GROUP BY ALL)
+               USING (context_id)
+           GROUP BY round, genre QUALIFY row_number() OVER (PARTITION BY genre ORDER BY round != 'parent', round) = 1"""
 
 
 @dataclass(frozen=True)

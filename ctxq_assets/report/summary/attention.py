@@ -40,10 +40,12 @@ def about_attention(tables: Tables, genre: str) -> Answer:
         f"{skill.skill:.2f} {with_attention}, and {skill.skill - row.value:.2f} {without}: "
         f"a difference of {gap_in_words(row)}"
     )
+    if row.layer != tables.headline_layer():
+        evidence += f", at layer {row.layer}, where the round is pinned"
     sureness, beside = list(_how_sure(tables, row, skill.regime)), list(_beside_it(tables, row))
     sentences = [
-        f"A read-out predicts the answer activation from the prompt's activations. Its skill is the share of the variance that it "
-        f"gets right, on {HELD_OUT[skill.regime]}. Skill is {evidence}.",
+        "A read-out predicts the answer activation from the prompt's activations. Its skill is the share of the "
+        f"variance that it gets right, on {HELD_OUT[skill.regime]}. Skill is {evidence}.",
         " ".join(sureness),
         *beside,
     ]
