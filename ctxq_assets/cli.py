@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ctxq_resources.collector import collect_garbage_seldom
 from ctxq_resources.errors import CtxqError
 
 if TYPE_CHECKING:
@@ -171,6 +172,7 @@ def gc(
 
 
 def main() -> None:
+    collect_garbage_seldom()
     try:
         app()
     except Exception as error:

@@ -1,5 +1,6 @@
 """Long work reports here; the terminal, Dagster and a VM each listen in their own way."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,22 +30,28 @@ class Update:
 _listeners: list[Callable[[Update], None]] = []
 
 
-@contextmanager
-def listening(listener: Callable[[Update], None], every: float = 0) -> Iterator[None]:
-    """`every` is the least number of seconds between two updates, other than a last one."""
-    last = -every
+def throttled(listener: Callable[[Update], object], every: float, at_once: bool = False) -> Callable[[Update], None]:
+    """Returns a listener that passes on an update at most `every` so many seconds, and always a last one."""
+    last = -math.inf if at_once else time.monotonic()
 
-    def throttled(update: Update) -> None:
+    def pass_on(update: Update) -> None:
         nonlocal last
         if time.monotonic() - last >= every or update.done >= update.total:
             last = time.monotonic()
             listener(update)
 
-    _listeners.append(throttled)
+    return pass_on
+
+
+@contextmanager
+def listening(listener: Callable[[Update], None], every: float = 0) -> Iterator[None]:
+    """`every` is the least number of seconds between two updates, other than a first and a last one."""
+    added = throttled(listener, every, at_once=True)
+    _listeners.append(added)
     try:
         yield
     finally:
-        _listeners.remove(throttled)
+        _listeners.remove(added)
 
 
 def announce(update: Update) -> None:

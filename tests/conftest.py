@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 from collections import Counter
@@ -6,9 +5,11 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
+from ctxq_resources.collector import collect_garbage_seldom
+
 # Tests run side by side, download nothing, and need no GPU's memory.
 os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "HF_HUB_OFFLINE": "1"}
-gc.set_threshold(100_000, 20, 20)  # with torch and Dagster loaded, each full collection is slow
+collect_garbage_seldom()
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from dagster._core.execution.backfill import PartitionBackfill
 
+from ctxq_assets.assets import target_packs
 from ctxq_assets.commands.run import run
 from ctxq_assets.graph.launch import BACKFILL_TAG, SCHEDULE_TAG
 from ctxq_assets.graph.location import definitions
 from ctxq_resources.errors import CtxqError, StoreError
-from ctxq_resources.gates import GateFailed
+from ctxq_resources.gates import Gate, GateFailed
 from tests.support.faults import layer_off_by_one, leave_rows_to_capture, plant_in_capture, swapped_rows, wrong_context
 from tests.support.lab import TOPICS, assert_same_tables
 from tests.support.model_layer import use_fake_vllm
@@ -83,23 +84,30 @@ def in_a_backfill(instance, lab, partitions):
 
 
 def test_one_genres_failed_gate_leaves_the_other_in_a_backfills_report(lab, instance, monkeypatch, one_figure):
-    leave_rows_to_capture(monkeypatch)
     lab.write_queries("other", [f"why {topic}" for topic in TOPICS[:4]])
     lab.edit(genres={"other": "other.csv"}, readout={"layers": [2]}).build("completions")
-    packs = ["target_packs", "feature_packs_last"]
-    execute = in_a_backfill(instance, lab, {"parent/other": packs, "parent/chat": packs})
-    with monkeypatch.context() as patch:
-        plant_in_capture(patch, swapped_rows)
-        assert not execute(packs, "parent/other").success
-    assert not execute(["target_packs"], "parent/other").success  # one backfill tries nothing twice
-    assert execute(packs, "parent/chat").success
-    assert execute(["fits", "nulls", "contrasts"], "parent/chat").success
+    assets = ["target_packs", "feature_packs_last", "fits", "nulls", "contrasts"]
+    execute = in_a_backfill(instance, lab, {"parent/other": assets, "parent/chat": assets})
+    real = target_packs.TargetPacks.build
+
+    def failing_in_one_genre(asset, step, run):
+        tried.append(step.node.genre)
+        if step.node.genre == "other" and tried.count("other") == 1:
+            raise GateFailed([Gate("capture_identity", "failed", "planted")])
+        return real(asset, step, run)
+
+    tried = []
+    monkeypatch.setattr(target_packs.TargetPacks, "build", failing_in_one_genre)
+    assert execute(assets[:2], "parent/chat").success  # the first run does all of the backfill's work
     report = (lab.home / "report" / "index.html").read_text()
-    assert "Held-out skill, last token" in report and "parent/other is left out from `target_packs` on" in report
+    assert "parent/other is left out from `target_packs` on" in report
+    assert set(lab.results.table("contrasts").genre) == {"chat"}
+    assert not execute(assets[:2], "parent/other").success
+    assert tried == ["chat", "other"]  # one backfill tries nothing twice
     assert having(check_statuses(instance, lab), "FAILED", "EXECUTION_FAILED") == {
         "target_packs/parent/other capture_identity"
     }
-    assert in_a_backfill(instance, lab, {"parent/other": packs})(packs, "parent/other").success
+    assert in_a_backfill(instance, lab, {"parent/other": assets[:2]})(assets[:2], "parent/other").success
 
 
 def test_no_route_passes_a_failed_gate(finished, reference, instance, monkeypatch, one_figure):

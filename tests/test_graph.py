@@ -11,13 +11,14 @@ from ctxq_assets.catalogue import open_project
 from ctxq_assets.commands.upkeep import pin
 from ctxq_assets.definitions import defs
 from ctxq_assets.graph.instance import SETTINGS, open_instance
-from ctxq_assets.graph.launch import SCHEDULE_TAG
+from ctxq_assets.graph.launch import BACKFILL_TAG, SCHEDULE_TAG
 from ctxq_assets.graph.location import definitions
 from ctxq_assets.graph.schedule import backfill_schedule
+from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.tasks import readout_task
 from tests.support.lab import TOPICS
 from tests.support.ports import wait_for
-from tests.support.ui import materialize, page, serving, tick, unsynced
+from tests.support.ui import check_statuses, materialize, page, serving, tick, unsynced
 
 ROOT = Path(__file__).parents[1]
 READOUT = {
@@ -32,8 +33,7 @@ def why(instance, asset, partition):
     return found.records[0].asset_observation.metadata["state"].value
 
 
-def materialized_since(instance, lab, before):
-    runs = instance.get_runs()[: instance.get_runs_count() - before]
+def materialized_by(instance, runs):
     events = (entry for run in runs for entry in instance.all_logs(run.run_id) if entry.asset_materialization)
     made = (entry.asset_materialization for entry in events)
     return {f"{one.asset_key.path[0]}/{one.partition or ''}".rstrip("/") for one in made}
@@ -85,8 +85,9 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     assert not tick(instance, finished).asset_events
 
     before = instance.get_runs_count()
-    assert materialize(instance, finished, ["study"]).success
-    assert materialized_since(instance, finished, before) == READOUT | {"study", "skill_tables", "figures"}
+    rebuilding = materialize(instance, finished, ["study"])
+    assert rebuilding.success and instance.get_runs_count() == before + 1
+    assert materialized_by(instance, [rebuilding]) == READOUT | {"study", "skill_tables", "figures"}
     rebuilt = page(instance, "fits/parent/chat")
     assert rebuilt["work"] == "built" and rebuilt["revision"] != first["revision"]
     assert page(instance, "fits/mixed/chat")["shared a job with"] == "fits/parent/chat, fits/pooled/chat"
@@ -102,10 +103,12 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     # A pinned round is not left unsynced when its parent moves on.
     pin(finished.project, "mixed")
     tick(instance, finished)
-    assert materialize(instance, finished.edit(readout={"bootstrap": 50, "null_seed": 5}), ["study"]).success
-    assert unsynced(instance, finished) == {"contrasts/mixed/chat"}
+    finished.edit(readout={"bootstrap": 50, "null_seed": 5})
+    for name in ("parent", "pooled"):
+        assert materialize(instance, finished, ["nulls", "contrasts"], f"{name}/chat").success
+    assert "contrasts/mixed/chat" in unsynced(instance, finished)
     tick(instance, finished)
-    assert not unsynced(instance, finished)
+    assert "contrasts/mixed/chat" not in unsynced(instance, finished)
 
 
 def test_an_edited_query_file_marks_only_its_own_genres_work(lab, instance, one_figure):
@@ -180,21 +183,24 @@ materialize(open_instance(lab.project.home), lab, ["fits"], "parent/chat")
     assert statuses() == (["CANCELED"], "interrupted")
 
 
-def test_a_cron_tick_backfills_on_any_port_and_the_next_launches_nothing(finished):
+def test_a_backfill_is_one_run_and_a_cron_tick_backfills_on_any_port(finished):
     finished.edit(schedule="* * * * *", rounds={"fixed": {"selection": 1}})
-    with serving(finished) as server:
-        found = server.repository()
-        selector = {
-            "repositoryName": found["name"],
-            "repositoryLocationName": found["location"]["name"],
-            "scheduleName": "backfill",
-        }
-        start = "mutation($s: ScheduleSelector!) { startSchedule(scheduleSelector: $s) { __typename } }"
-        server.graphql(start, s=selector)
-        wait_for(lambda: "Nothing is missing" in str(server.repository()), 420)
-    with open_instance(finished.project.home) as instance:
-        runs = instance.get_runs(dg.RunsFilter(tags={SCHEDULE_TAG: "backfill"}))
-        assert {run.status.name for run in runs} == {"SUCCESS"} and len(runs) >= 4
+    with serving(finished) as server, open_instance(finished.project.home) as instance:
+        plan = Plan(finished.project)
+        backfill = server.backfill({*(node.asset for node in plan.nodes), "study", "skill_tables", "figures"})
+        wait_for(lambda: instance.get_backfill(backfill).status.name != "REQUESTED", 300)
+        assert instance.get_backfill(backfill).status.name == "COMPLETED_SUCCESS"
+        (run,) = instance.get_runs(dg.RunsFilter(tags={BACKFILL_TAG: backfill}))
+        assert materialized_by(instance, [run]) == {*map(str, plan.nodes), "study", "skill_tables", "figures"}
+        assert [page(instance, f"fits/{name}/chat")["work"] for name in ("parent", "fixed")] == ["reused", "built"]
+        assert set(check_statuses(instance, finished).values()) == {"SUCCEEDED"}
+        assert unsynced(instance, finished) <= {"study"}  # the sensor may have flagged it while its run was queued
+
+        finished.edit(rounds={"fixed": {"selection": 2}})
+        server.start_schedule()
+        scheduled = dg.RunsFilter(tags={SCHEDULE_TAG: "backfill"})
+        wait_for(lambda: any(run.is_finished for run in instance.get_runs(scheduled)), 300)
+        assert [run.status.name for run in instance.get_runs(scheduled)] == ["SUCCESS"]
         shown = page(instance, "fits/fixed/chat")
-    assert shown["work"] == "built" and shown["inputs"] == finished.state("fits/fixed/chat").manifest.recipe.inputs
+    assert shown["work"] == "built" and shown["revision"] == finished.state("fits/fixed/chat").manifest.revision
     assert set(finished.statuses().values()) == {"current"} and (finished.home / "report" / "index.html").exists()

@@ -12,7 +12,7 @@ from ctxq_assets.assets.work.cost import check_disk
 from ctxq_assets.assets.work.estimate import estimate
 from ctxq_assets.commands.hardware import describe_hardware
 from ctxq_assets.commands.status import describe
-from ctxq_assets.commands.terminal import say, showing_progress
+from ctxq_assets.commands.terminal import progress_display, say
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
@@ -20,23 +20,22 @@ from ctxq_assets.lineage.project import Project
 from ctxq_assets.lineage.recording import is_recorded, last_results
 from ctxq_assets.lineage.run import Run
 from ctxq_resources.errors import CtxqError, InputError
-from ctxq_resources.progress import Update, listening
 
 
 def run(project: Project, rounds: list[str], genres: list[str], until: str | None, yes: bool) -> None:
     plan = Plan(project)
     scope = _scope(plan, rounds, genres, until)
-    failures: list[Exception] = []
+    failure = None
     # A read-only home that has been moved cannot note its new place, and loses nothing by that.
     recorded = is_recorded(plan) or not project.home.writable
     if set(scope) <= plan.current.keys() and recorded and _views_are_current(project):
         say("Everything asked for is current.")
     else:
-        failures = _build(project, scope, yes)
-    if _views_are_current(project) and not (failures and isinstance(failures[0], InputError)):
+        failure = _build(project, scope, yes)
+    if _views_are_current(project) and not isinstance(failure, InputError):
         _print_findings(project)
-    if failures:
-        raise failures[0]
+    if failure:
+        raise failure
     plan = Plan(project)
     for node in scope:
         if node not in plan.current:
@@ -61,39 +60,37 @@ def _unknown(kind: str, asked: list[str], known: Collection[str]) -> list[str]:
     return [f"the study has no {kind} `{name}`, only {', '.join(known)}" for name in asked if name not in known]
 
 
-def _build(project: Project, scope: list[Node], yes: bool) -> list[Exception]:
-    """Returns the failures. Dagster is imported only here, so that a run with nothing to do is quick."""
-    import dagster as dg
-
-    from ctxq_assets.graph.assets import STARTED_BY_TAG, study_assets
-    from ctxq_assets.graph.instance import open_instance
+def _build(project: Project, scope: list[Node], yes: bool) -> Exception | None:
+    """Returns the first failure. Dagster is imported only here, so that a run with nothing to do is quick."""
+    from ctxq_assets.graph.command import as_a_run
+    from ctxq_assets.graph.headway import Voice
     from ctxq_assets.graph.launch import Launch
     from ctxq_assets.graph.resources import compute_resource
     from ctxq_assets.graph.runner import Runner
 
+    def work(runner: Runner) -> None:
+        inputs = [node for node in scope if project.assets[node.asset].group == INPUTS_GROUP]
+        failures = runner.build(inputs)
+        try:
+            if not any(isinstance(failure, InputError) for failure in failures):
+                _weigh(Plan(project), scope, yes)
+                failures += runner.build([node for node in scope if node not in inputs])
+        except CtxqError as refusal:
+            failures.append(refusal)
+        failures += runner.finish()
+        if failures:
+            raise failures[0]
+        runner.show_whole_study()
+
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    inputs = [node for node in scope if project.assets[node.asset].group == INPUTS_GROUP]
     # The lock is held throughout, so that a second command waits and then finds the work done.
-    with project.lock(), showing_progress(), listening(_say_news), open_instance(project.home) as instance:
-        launch = Launch(project, Run(compute_resource(), scope))
-        runner = Runner(lambda: study_assets(Plan(project)), launch, instance, {STARTED_BY_TAG: "ctxq run"}, say)
+    with project.lock(), progress_display() as show:
         try:
-            failures = runner.build(inputs)
-            try:
-                if not any(isinstance(failure, InputError) for failure in failures):
-                    _weigh(Plan(project), scope, yes)
-                    failures += runner.build([node for node in scope if node not in inputs])
-            except CtxqError as refusal:
-                failures.append(refusal)
-            return [project.home.explained(failure) for failure in failures + runner.finish()]
-        except dg.DagsterExecutionInterruptedError:
-            raise KeyboardInterrupt from None
-
-
-def _say_news(update: Update) -> None:
-    if update.is_news:
-        say(f"  {update}")
+            as_a_run(Launch(project, Run(compute_resource(), scope)), Voice(say, show), work)
+        except Exception as error:
+            return project.home.explained(error)
+    return None
 
 
 def _weigh(plan: Plan, scope: list[Node], yes: bool) -> None:

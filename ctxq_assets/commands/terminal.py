@@ -1,16 +1,16 @@
 """Text and progress bars. Markup is off, since names and answers are the user's text."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ctxq_assets.report.escaping import printable
-from ctxq_resources.progress import Update, listening
+from ctxq_resources.progress import Update, listening, throttled
 
-LOG_SECONDS = 15
+LOG_SECONDS = 20
 
 
 def say(text: object = "", style: str | None = None) -> None:
@@ -20,27 +20,32 @@ def say(text: object = "", style: str | None = None) -> None:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    """A bar in a terminal; a line now and then in a log."""
+def progress_display() -> Iterator[Callable[[Update], None]]:
+    """Yields a function that shows an update: as a bar in a terminal, and as a line now and then in a log."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if Console().is_terminal else "1")
     if not Console().is_terminal:
-        with listening(lambda update: say(f"  {update}") if 0 < update.done < update.total else None, LOG_SECONDS):
-            yield
+        yield throttled(_say_if_under_way, LOG_SECONDS)
         return
     with Progress(BarColumn(), TextColumn("{task.description}", markup=False), transient=True) as bar:
         task = bar.add_task("", visible=False)
 
         def show(update: Update) -> None:
-            bar.update(
-                task,
-                description=str(update),
-                completed=update.done,
-                total=update.total,
-                visible=update.done < update.total,
-            )
+            under_way = update.done < update.total
+            bar.update(task, description=str(update), completed=update.done, total=update.total, visible=under_way)
 
-        with listening(show):
-            yield
+        yield show
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Shows the progress of whatever is done within."""
+    with progress_display() as show, listening(show):
+        yield
+
+
+def _say_if_under_way(update: Update) -> None:
+    if update.done < update.total:
+        say(f"  {update}")
 
 
 def size(count: float) -> str:

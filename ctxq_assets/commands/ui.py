@@ -3,10 +3,10 @@
 import os
 import signal
 import socket
-import sys
 
 from ctxq_assets.commands.terminal import say
 from ctxq_assets.graph.instance import instance_folder, open_instance
+from ctxq_assets.graph.serving import serve
 from ctxq_assets.lineage.project import Project
 from ctxq_resources.errors import CtxqError
 
@@ -20,12 +20,11 @@ def ui(project: Project, port: int) -> None:
         raise CtxqError(f"cannot serve on port {port}: {error.strerror}. Choose another with --port") from None
     with project.home.writing():
         open_instance(project.home).dispose()
-    settings = {
+    os.environ |= {
         "CTXQ_STUDY": str(project.path),
         "CTXQ_HOME": str(project.home.folder),
         "DAGSTER_HOME": str(instance_folder(project.home)),
     }
     say(f"Serving on http://{HOST}:{port}")
-    command = [sys.executable, "-m", "dagster", "dev", "-m", "ctxq_assets.definitions", "-h", HOST, "-p", str(port)]
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored, and Dagster stops by it
-    os.execve(sys.executable, command, os.environ | settings)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    serve(HOST, port)

@@ -8,18 +8,20 @@ import dagster as dg
 
 from ctxq_assets.assets.views import VIEWS, View
 from ctxq_assets.graph.checks import check_specs
-from ctxq_assets.graph.edges import STUDY, dependencies, on_study_file, partitions_of, study_file_spec
-from ctxq_assets.graph.launch import SCHEDULE_TAG, SENSOR_TAG, Launch
+from ctxq_assets.graph.edges import STUDY, dependencies, on_study_file, partitions_of, read_by_view, study_file_spec
+from ctxq_assets.graph.headway import Voice
+from ctxq_assets.graph.launch import STARTED_BY_TAG, Launch
+from ctxq_assets.graph.reporter import Context
 from ctxq_assets.graph.resources import StudyResource
 from ctxq_assets.graph.runner import Runner
-from ctxq_assets.graph.steps import partition_step, study_step, view_step
+from ctxq_assets.graph.steps import LOG_SECONDS, partition_step, study_step, view_step
 from ctxq_assets.lineage.asset import Asset
 from ctxq_assets.lineage.plan import Plan
 from ctxq_resources.compute.resource import ComputeResource
 from ctxq_resources.errors import CtxqError
+from ctxq_resources.progress import throttled
 
 GPU_POOL = "gpu"
-STARTED_BY_TAG = "ctxq/started_by"  # the command, or the run, that a runner's runs belong to
 Definition = dg.AssetsDefinition | dg.AssetSpec
 
 
@@ -27,22 +29,19 @@ def study_assets(plan: Plan) -> list[Definition]:
     assets = [asset for asset in plan.project.assets.values() if any(node.asset == asset.name for node in plan.nodes)]
     definitions: list[Definition] = [study_file_spec(plan), _whole_study]
     definitions += [_partition_op(plan, asset) for asset in assets]
-    reads = [asset.name for asset in assets if asset.tables]
     for view in VIEWS:
-        definitions.append(_view_op(view, reads))
-        reads = [view.name]
+        definitions.append(_view_op(view, sorted({node.asset for node in read_by_view(plan, view.name)})))
     return definitions
 
 
-def runner_within(context: dg.AssetExecutionContext | dg.OpExecutionContext, launch: Launch) -> Runner:
-    """Returns a runner whose runs belong to this one, and show the same schedule or sensor as their origin."""
-    tags = {key: value for key, value in context.run.tags.items() if key in (SCHEDULE_TAG, SENSOR_TAG)}
-    tags[STARTED_BY_TAG] = context.run.run_id
-    return Runner(lambda: study_assets(Plan(launch.project)), launch, context.instance, tags, context.log.info)
+def runner_within(context: Context, launch: Launch, voice: Voice | None = None) -> Runner:
+    """Returns a runner that works in this step. Without a voice, it speaks to the run's log."""
+    to_the_log = Voice(context.log.info, throttled(lambda update: context.log.info(str(update)), LOG_SECONDS))
+    return Runner(context, launch, voice or to_the_log, lambda: study_assets(Plan(launch.project)))
 
 
 @contextmanager
-def reporting_errors(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Iterator[None]:
+def reporting_errors(context: Context) -> Iterator[None]:
     """Shows an error that a user can act on as its message, and an interrupt as a cancellation."""
     try:
         yield

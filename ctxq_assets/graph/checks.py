@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 
 from ctxq_assets.lineage.asset import Asset
+from ctxq_assets.lineage.node import Node
 from ctxq_resources.gates import Gate
 
 
@@ -24,6 +26,30 @@ def check_results(context: dg.AssetExecutionContext, asset: str, gates: Sequence
     """A selection without checks hides their results. The gates have run all the same."""
     selected = {key.name for key in context.selected_asset_check_keys}
     return [_result(asset, gate) for gate in gates if gate.name in selected and gate.status != "skipped"]
+
+
+def check_evaluations(
+    asset: Asset, node: Node, gates: Sequence[Gate], of: dg.EventLogRecord
+) -> list[dg.AssetCheckEvaluation]:
+    """Returns the same results for a step of another asset to log. Dagster shows only those that name their event."""
+    target = AssetCheckEvaluationTargetMaterializationData(
+        storage_id=of.storage_id, run_id=of.run_id, timestamp=of.timestamp
+    )
+    results = [_result(asset.name, gate) for gate in gates if gate.name in asset.gates and gate.status != "skipped"]
+    return [
+        dg.AssetCheckEvaluation(
+            asset_key=dg.AssetKey(asset.name),
+            check_name=str(result.check_name),
+            passed=result.passed,
+            metadata=result.metadata,
+            target_materialization_data=target,
+            severity=result.severity,
+            description=result.description,
+            blocking=False,
+            partition=node.partition or None,
+        )
+        for result in results
+    ]
 
 
 def _result(asset: str, gate: Gate) -> dg.AssetCheckResult:

@@ -2,6 +2,8 @@
 
 import dagster as dg
 
+from ctxq_assets.assets.views import VIEWS
+from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
 
 STUDY_FILE, STUDY = "study_file", "study"
@@ -27,6 +29,33 @@ def study_file_spec(plan: Plan) -> dg.AssetSpec:
 def on_study_file(key: str) -> dg.AssetDep:
     """Returns the edge from one slice of the study file to an asset with no partitions."""
     return dg.AssetDep(STUDY_FILE, partition_mapping=dg.SpecificPartitionsPartitionMapping([key]))
+
+
+def read_by_view(plan: Plan, name: str) -> list[Node]:
+    """Lists what a view reads. The first reads each partition that has tables, and each other the view before it."""
+    index = [view.name for view in VIEWS].index(name)
+    if index:
+        return [Node(VIEWS[index - 1].name)]
+    return [node for node in plan.nodes if plan.project.assets[node.asset].tables]
+
+
+def parents(plan: Plan, node: Node) -> dict[str, list[Node]]:
+    """Returns what Dagster takes a node to read, by asset. The study file's slice is no node, so its list is empty."""
+    if node.asset == STUDY:
+        return {STUDY_FILE: []}
+    found: dict[str, list[Node]] = {}
+    if node.asset in plan.project.assets:
+        found[STUDY_FILE] = []
+        # An edge from an asset with no partitions reaches all of this asset's, whichever of them reads it.
+        siblings = [other for other in plan.nodes if other.asset == node.asset]
+        whole = {source for other in siblings for source in plan.inputs(other) if not source.partition}
+        sources = [source for source in {*plan.inputs(node), *whole} if source in plan.nodes]
+    else:
+        sources = read_by_view(plan, node.asset)
+    for source in sources:
+        if source.asset != node.asset:
+            found.setdefault(source.asset, []).append(source)
+    return found
 
 
 def dependencies(plan: Plan, asset: str) -> list[dg.AssetDep]:

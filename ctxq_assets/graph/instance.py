@@ -16,6 +16,10 @@ SETTINGS = {
     "run_queue": {"dequeue_interval_seconds": 1},
     "run_monitoring": {"enabled": True, "poll_interval_seconds": 30},
 }
+# Dagster would otherwise put a file between a step and the terminal, where no bar or question can pass.
+OUTPUT_LEFT_ALONE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 
 
 def instance_folder(home: Home) -> Path:
@@ -28,6 +32,6 @@ def instance_folder(home: Home) -> Path:
 
 def open_instance(home: Home) -> dg.DagsterInstance:
     """Opens the instance, and closes any run whose process was killed."""
-    instance = dg.DagsterInstance.from_config(str(instance_folder(home)))
+    instance = dg.DagsterInstance.local_temp(str(instance_folder(home)), overrides=OUTPUT_LEFT_ALONE)
     close_dead_runs(instance)
     return instance

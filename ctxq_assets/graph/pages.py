@@ -11,10 +11,12 @@ from ctxq_assets.assets.views import REPORT, View
 from ctxq_assets.assets.views.view import ViewNotes
 from ctxq_assets.lineage.build import Built
 from ctxq_assets.lineage.node import Node
+from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.lineage.setups import Setup
 from ctxq_assets.lineage.states import LastResults, State
 
 STATE, REVISION = "state", "revision"  # metadata keys that the sensor reads back
+WORK, SHARED = "work", "shared a job with"
 SHOWN_FIGURES = ("headline", "contrasts", "layers")
 MARKDOWN = re.compile(r"[!-/:-@\[-`{-~]")  # any ASCII punctuation may be escaped, and some must be
 
@@ -26,10 +28,10 @@ def partition_page(built: Built, setup: Setup) -> dict[str, Any]:
         for name, revision in manifest.recipe.inputs.items()
     }
     page = {
-        "work": _work(built.reused),
+        WORK: _work(built.reused),
         REVISION: manifest.revision,
         "inputs": dg.MetadataValue.json(inputs),
-        "shared a job with": ", ".join(built.shared_with) or "nothing",
+        SHARED: ", ".join(built.shared_with) or "nothing",
     }
     return page | {key: value for key, value in manifest.info.items() if isinstance(value, int | str)}
 
@@ -37,7 +39,7 @@ def partition_page(built: Built, setup: Setup) -> dict[str, Any]:
 def view_page(view: View, results: LastResults, rebuilt: bool) -> dict[str, Any]:
     home, out_of_date = results.project.home, results.snapshot.out_of_date
     page: dict[str, Any] = {
-        "work": _work(not rebuilt),
+        WORK: _work(not rebuilt),
         "path": dg.MetadataValue.path(view.files(home)[0]),
         "inputs": dg.MetadataValue.json(results.snapshot.revisions),
     }
@@ -55,6 +57,10 @@ def view_page(view: View, results: LastResults, rebuilt: bool) -> dict[str, Any]
             picture = base64.b64encode(file.read_bytes()).decode()
             page[name] = dg.MetadataValue.md(f"![{name}](data:image/png;base64,{picture})")
     return page
+
+
+def whole_study_page(plan: Plan) -> dict[str, Any]:
+    return {"partitions that it left behind": len(plan.behind)}
 
 
 def state_in_words(state: State) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import dagster as dg
@@ -11,27 +12,49 @@ from ctxq_assets.graph.pages import REVISION, STATE
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
 
-DATA_VERSION_TAG = "dagster/data_version"
+DATA_VERSION_TAG, POINTER_TAG = "dagster/data_version", "dagster/input_event_pointer"
 
 
 @dataclass(frozen=True)
 class Shown:
-    """The latest events about one node."""
+    """The latest events about one node. Each is read when it is first needed, and not again."""
 
-    materialized: dg.EventLogRecord | None
-    flagged: dg.EventLogRecord | None  # a new version of its slice of the study file
-    explained: dg.EventLogRecord | None  # an observation of the node itself, which says why it is behind
+    instance: dg.DagsterInstance
+    node: Node
 
-    @classmethod
-    def of(cls, instance: dg.DagsterInstance, node: Node) -> "Shown":
-        own = dg.AssetRecordsFilter(dg.AssetKey(node.asset), [node.partition] if node.partition else None)
-        its_slice = dg.AssetRecordsFilter(dg.AssetKey(STUDY_FILE), [str(node)])
-        found = (
-            instance.fetch_materializations(own, limit=1),
-            instance.fetch_observations(its_slice, limit=1),
-            instance.fetch_observations(own, limit=1),
+    @cached_property
+    def materialized(self) -> dg.EventLogRecord | None:
+        return _first(self.instance.fetch_materializations(self._own_events, limit=1))
+
+    @cached_property
+    def flagged(self) -> dg.EventLogRecord | None:
+        """Returns the event that gave its slice of the study file its present version."""
+        its_slice = dg.AssetRecordsFilter(dg.AssetKey(STUDY_FILE), [str(self.node)])
+        return _first(self.instance.fetch_observations(its_slice, limit=1))
+
+    @cached_property
+    def explained(self) -> dg.EventLogRecord | None:
+        """Returns the last observation of the node itself, which says why it is behind."""
+        return _first(self.instance.fetch_observations(self._own_events, limit=1))
+
+    @property
+    def _own_events(self) -> dg.AssetRecordsFilter:
+        return dg.AssetRecordsFilter(
+            dg.AssetKey(self.node.asset), [self.node.partition] if self.node.partition else None
         )
-        return cls(*(next(iter(result.records), None) for result in found))
+
+    def tag(self, key: str) -> str | None:
+        """Returns a tag of its last materialization."""
+        event = self.materialized.asset_materialization if self.materialized else None
+        return (event.tags or {}).get(key) if event else None
+
+    def entry(self, key: str) -> object:
+        """Returns an entry of its last materialization's page."""
+        return _metadata(self.materialized, key)
+
+    @property
+    def version(self) -> str | None:
+        return self.tag(DATA_VERSION_TAG)
 
     @property
     def position(self) -> int:
@@ -53,8 +76,10 @@ class Shown:
         return self.slice_version == self.unseen_version
 
     @property
-    def revision(self) -> object:
-        return _metadata(self.materialized, REVISION)
+    def has_seen_its_slice(self) -> bool:
+        """A step reads its inputs' versions as it starts, so a flag raised while it ran still counts against it."""
+        seen = self.tag(f"{POINTER_TAG}/{STUDY_FILE}") or ""
+        return self.flagged is None or (seen.isdigit() and int(seen) >= self.flagged.storage_id)
 
     @property
     def state(self) -> object:
@@ -67,6 +92,20 @@ class Shown:
         return _metadata(self.flagged, STATE)
 
 
+class History(dict[Node, Shown]):
+    """What Dagster shows, by node."""
+
+    def __init__(self, instance: dg.DagsterInstance) -> None:
+        self.instance = instance
+
+    def __missing__(self, node: Node) -> Shown:
+        return self.setdefault(node, Shown(self.instance, node))
+
+    def forget(self, node: Node) -> None:
+        """Has a node's events read afresh."""
+        self.pop(node, None)
+
+
 def observe_slice(node: Node, version: str, page: Mapping[str, Any] | None = None) -> dg.AssetObservation:
     return dg.AssetObservation(STUDY_FILE, partition=str(node), metadata=page, tags={DATA_VERSION_TAG: version})
 
@@ -76,32 +115,30 @@ def first_version(node: Node, shown: Shown) -> list[dg.AssetObservation]:
     return [] if shown.flagged else [observe_slice(node, shown.unseen_version)]
 
 
-def misshown(instance: dg.DagsterInstance, plan: Plan) -> list[Node]:
-    """Lists the current nodes that Dagster shows as missing, as unsynced, or at another revision."""
-    shown = {node: Shown.of(instance, node) for node in plan.nodes}
-    wrong = []
-    for node, manifest in plan.current.items():
-        own = shown[node]
-        # Dagster knows of no pins, and takes a pinned round for unsynced once its parent moves on.
-        overtaken = any(
-            shown[source].position > own.position and shown[source].revision != manifest.recipe.inputs[str(source)]
-            for source in plan.inputs(node)
-            if source in shown
-        )
-        if own.revision != manifest.revision or own.state or overtaken or _flagged_since_its_run_began(instance, own):
-            wrong.append(node)
-    whole = Shown.of(instance, Node(STUDY))
-    if not plan.behind and (whole.is_flagged or not whole.materialized):
-        wrong.append(Node(STUDY))
-    return wrong
+def is_misshown(history: History, plan: Plan, node: Node) -> bool:
+    """Says whether Dagster shows a current node as missing, as unsynced, or at another revision."""
+    own = history[node]
+    if node.asset == STUDY:
+        return own.is_flagged or not own.materialized
+    manifest = plan.load(node, node.round)
+    if own.entry(REVISION) != manifest.revision or own.state or own.is_flagged or not own.has_seen_its_slice:
+        return True
+    # Dagster knows of no pins, and takes a pinned round for unsynced once its parent moves on.
+    return any(
+        history[source].entry(REVISION) != manifest.recipe.inputs[str(source)]
+        and history[source].position > own.position
+        for source in plan.inputs(node)
+        if source in plan.nodes
+    )
 
 
-def _flagged_since_its_run_began(instance: dg.DagsterInstance, shown: Shown) -> bool:
-    """A step reads its inputs' versions as it starts, so a flag raised after that still counts against it."""
-    if not (shown.flagged and shown.materialized):
-        return False
-    run = instance.get_run_record_by_id(shown.materialized.run_id)
-    return shown.is_flagged or bool(run and run.start_time and shown.flagged.timestamp > run.start_time)
+def any_misshown(history: History, plan: Plan) -> bool:
+    nodes = list(plan.current) if plan.behind else [*plan.nodes, Node(STUDY)]
+    return any(is_misshown(history, plan, node) for node in nodes)
+
+
+def _first(found: dg.EventRecordsResult) -> dg.EventLogRecord | None:
+    return next(iter(found.records), None)
 
 
 def _metadata(record: dg.EventLogRecord | None, key: str) -> object:

@@ -8,10 +8,12 @@ from typing import Any
 import dagster as dg
 
 from ctxq_assets.assets.views import REPORT, View
+from ctxq_assets.graph.backfills import do_backfill, work_since
 from ctxq_assets.graph.checks import check_results
-from ctxq_assets.graph.launch import BACKFILL_TAG, PARTITION_TAG, Launch, nodes_of_run
-from ctxq_assets.graph.pages import partition_page, view_page
+from ctxq_assets.graph.launch import PARTITION_TAG, Launch, nodes_of_run
+from ctxq_assets.graph.pages import partition_page, view_page, whole_study_page
 from ctxq_assets.graph.runner import Runner
+from ctxq_assets.graph.shown import Shown
 from ctxq_assets.lineage.build import build
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
@@ -32,6 +34,9 @@ def partition_step(context: dg.AssetExecutionContext, runner: Runner, asset: str
         yield from _checks_alone(context, runner, asset)
         return
     node = Node.named(f"{asset}/{context.partition_key}") if context.assets_def.partitions_def else Node(asset)
+    if launch.backfill:
+        do_backfill(context, runner, launch.backfill)
+        began = time.time()
     failure = None
     try:
         result = _materialize(context, launch, node)
@@ -41,7 +46,7 @@ def partition_step(context: dg.AssetExecutionContext, runner: Runner, asset: str
     else:
         yield result
     _show_other_gates(context, runner, node, failure is not None, began)
-    if not launch.by_runner:
+    if not (launch.by_runner or launch.backfill):
         _see_to_the_results(context, launch.project, node, failed=failure is not None)
     if failure:
         raise failure
@@ -60,13 +65,13 @@ def view_step(launch: Launch, view: View) -> dg.MaterializeResult:
 def study_step(context: dg.AssetExecutionContext, runner: Runner) -> dg.MaterializeResult:
     """Brings the whole study up to date, except in a backfill, which builds only what was chosen for it."""
     launch, project = runner.launch, runner.launch.project
-    if BACKFILL_TAG not in context.run.tags and not launch.by_runner:
+    if launch.backfill is None:
         with project.lock():
             nodes = Plan(project).nodes
             runner = replace(runner, launch=replace(launch, run=replace(launch.run, scope=nodes)))
             if failures := runner.build(nodes) + runner.finish():
                 raise failures[0]
-    return dg.MaterializeResult(metadata={"partitions that it left behind": len(Plan(project).behind)})
+    return dg.MaterializeResult(metadata=whole_study_page(Plan(project)))
 
 
 def _checks_alone(context: dg.AssetExecutionContext, runner: Runner, asset: str) -> Iterator[dg.AssetCheckResult]:
@@ -84,10 +89,13 @@ def _materialize(context: dg.AssetExecutionContext, launch: Launch, node: Node) 
     with listening(lambda update: context.log.info(str(update)), LOG_SECONDS):
         built = build(launch.project, node, launch.run)
     context.log.info(f"{'Reused' if built.reused else 'Built'} {node}, at revision {built.manifest.revision}.")
+    page = partition_page(built, Plan(launch.project).setups[node.round])
+    if launch.backfill and built.reused:
+        page |= work_since(Shown(context.instance, node), launch.backfill)
     return dg.MaterializeResult(
         asset_key=node.asset,
         data_version=dg.DataVersion(built.manifest.revision),
-        metadata=partition_page(built, Plan(launch.project).setups[node.round]),
+        metadata=page,
         check_results=check_results(context, node.asset, built.manifest.gates),
     )
 
@@ -112,7 +120,7 @@ def _show_other_gates(context: dg.AssetExecutionContext, runner: Runner, own: No
 
 
 def _see_to_the_results(context: dg.AssetExecutionContext, project: Project, node: Node, failed: bool) -> None:
-    """After a failure anywhere, a backfill never reaches the views. So whatever ends a branch refreshes them."""
+    """After a failure, a run never reaches the views. So the failed step, or one that ends a branch, refreshes them."""
     try:
         with project.lock():
             record_later_edits(project)

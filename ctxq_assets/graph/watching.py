@@ -13,7 +13,7 @@ from ctxq_assets.graph.pages import STATE, state_in_words, study_page
 from ctxq_assets.graph.presence import close_dead_runs
 from ctxq_assets.graph.resources import StudyResource
 from ctxq_assets.graph.schedule import views_are_due, work_under_way
-from ctxq_assets.graph.shown import Shown, first_version, misshown, observe_slice
+from ctxq_assets.graph.shown import History, Shown, any_misshown, first_version, observe_slice
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP, with_inputs_read
 from ctxq_assets.lineage.node import Node
 from ctxq_assets.lineage.plan import Plan
@@ -32,6 +32,7 @@ class Outlook(BaseModel):
 
     key: str = ""
     behind: dict[str, tuple[Status, str]] = {}  # by node: its status and the reason
+    seen: str = ""  # a hash of all that the last tick acted on
 
 
 @dg.op
@@ -40,8 +41,10 @@ def show_current(context: dg.OpExecutionContext, study: StudyResource, presence:
         project = study.project()
         runner = runner_within(context, Launch(project, Run(ThisMachine(), scope=[], retries_before=0)))
         with project.lock():
-            for node in misshown(context.instance, Plan(project)):
-                runner.materialize(node)
+            plan = Plan(project)
+            for node in plan.current:
+                runner.show(plan, node)
+            runner.show_whole_study()
             if failures := runner.finish():
                 raise failures[0]
 
@@ -62,12 +65,20 @@ def watch_study(context: dg.SensorEvaluationContext, study: StudyResource) -> dg
         plan = Plan(study.project())
     except CtxqError as error:
         page = {STATE: f"it cannot be read: {error}"}
-        return dg.SensorResult(asset_events=_about_the_study(Shown.of(instance, Node(STUDY)), page, behind=True))
-    # What is shown is read before the store is, so that a partition built in between is not taken for stale.
-    shown = {node: Shown.of(instance, node) for node in (*plan.nodes, Node(STUDY))}
-    outlook = _outlook(plan, Outlook.model_validate_json(context.cursor or "{}"))
-    behind = {Node.named(name): State(status, reason) for name, (status, reason) in outlook.behind.items()}
+        return dg.SensorResult(asset_events=_about_the_study(Shown(instance, Node(STUDY)), page, behind=True))
+    last = Outlook.model_validate_json(context.cursor or "{}")
     busy = work_under_way(instance) or plan.project.home.busy
+    # Reading what Dagster shows takes a few queries a partition, so it waits until there is news.
+    news = None if busy else (instance.event_log_storage.get_maximum_record_id(), views_are_due(plan))
+    seen = digest(_key(plan), plan.study.model_dump(), news)
+    if seen == last.seen:
+        return dg.SensorResult(skip_reason="Nothing has changed.")
+    # What is shown is read before the store is, so that a partition built in between is not taken for stale.
+    shown = History(instance)
+    positions = [shown[node].position for node in (*plan.nodes, Node(STUDY))]
+    plan = Plan(plan.project)
+    outlook = _outlook(plan, last).model_copy(update={"seen": seen})
+    behind = {Node.named(name): State(status, reason) for name, (status, reason) in outlook.behind.items()}
     events: list[dg.AssetObservation] = []
     for node in plan.nodes:
         if node not in behind:
@@ -76,15 +87,19 @@ def watch_study(context: dg.SensorEvaluationContext, study: StudyResource) -> dg
             events += _about_a_partition(node, shown[node], behind[node])
     events += _about_the_study(shown[Node(STUDY)], study_page(behind), bool(behind), again=bool(events))
     requests = []
-    if not busy and (misshown(instance, plan) or (not behind and views_are_due(plan))):
+    if not busy and (any_misshown(shown, plan) or (not behind and views_are_due(plan))):
         # A request that has been made once is not made again, so one that fails does not loop.
-        seen = [(one.position, one.slice_version, one.state) for one in shown.values()]
-        requests.append(dg.RunRequest(run_key=digest(outlook.key, plan.study.model_dump(), seen)))
+        states = [(one.slice_version, one.state) for one in shown.values()]
+        requests.append(dg.RunRequest(run_key=digest(outlook.key, plan.study.model_dump(), positions, states)))
     return dg.SensorResult(run_requests=requests, asset_events=events, cursor=outlook.model_dump_json())
 
 
+def _key(plan: Plan) -> str:
+    return digest([(plan.aim(node), state_in_words(plan.state(node))) for node in plan.nodes])
+
+
 def _outlook(plan: Plan, last: Outlook) -> Outlook:
-    key = digest([(plan.aim(node), state_in_words(plan.state(node))) for node in plan.nodes])
+    key = _key(plan)
     if key == last.key:
         return last
     states = {node: plan.state(node) for node in plan.nodes}

@@ -63,10 +63,8 @@ class Folder:
         for parent, _, names in os.walk(self.root / folder):
             relative = Path(parent).relative_to(self.root).as_posix()
             for name in names:
-                try:
-                    sizes[f"{relative}/{name}"] = Path(parent, name).stat().st_size
-                except FileNotFoundError:  # another process removed it since the listing
-                    continue
+                with suppress(FileNotFoundError):  # another process may have removed it since the listing
+                    sizes[f"{relative}/{name}"] = os.stat(f"{parent}/{name}").st_size  # noqa: PTH116 (a Path costs more)
         return sizes
 
     def delete(self, path: str) -> None:

@@ -22,7 +22,7 @@ class Recipe:
 
     @property
     def key(self) -> str:
-        return digest(asdict(self))
+        return digest(vars(self))
 
     @property
     def name(self) -> str:

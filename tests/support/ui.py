@@ -89,9 +89,18 @@ class Server:
 
     def repository(self):
         listing = """{ repositoriesOrError { ... on RepositoryConnection { nodes {
-            name location { name } schedules { scheduleState { ticks { status skipReason } } } } } } }"""
+            name location { name } } } } }"""
         with suppress(OSError, IndexError):
             return self.graphql(listing)["repositoriesOrError"]["nodes"][0]
+
+    def start_schedule(self):
+        found = self.repository()
+        selector = {
+            "repositoryName": found["name"],
+            "repositoryLocationName": found["location"]["name"],
+            "scheduleName": "backfill",
+        }
+        self.graphql("mutation($s: ScheduleSelector!) { startSchedule(scheduleSelector: $s) { __typename } }", s=selector)
 
     def backfill(self, assets):
         """Launches what "Materialize all" does."""
