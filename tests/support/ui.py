@@ -100,7 +100,9 @@ class Server:
             "repositoryLocationName": found["location"]["name"],
             "scheduleName": "backfill",
         }
-        self.graphql("mutation($s: ScheduleSelector!) { startSchedule(scheduleSelector: $s) { __typename } }", s=selector)
+        self.graphql(
+            "mutation($s: ScheduleSelector!) { startSchedule(scheduleSelector: $s) { __typename } }", s=selector
+        )
 
     def backfill(self, assets):
         """Launches what "Materialize all" does."""
