@@ -5,7 +5,7 @@ Each has targets, target bases and draws of its own. With 19 draws, p ≤ 0.05 m
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,10 +15,11 @@ from benchmarks.grid import STUDY_FAMILIES
 from ctxq_assets.readout import Blend
 from ctxq_assets.readout.arms import Arm
 from ctxq_assets.readout.draws import Draws, PermutedTargets
+from ctxq_assets.readout.features import stacked
 from ctxq_assets.readout.fold import training_sets
 from ctxq_assets.readout.permutations import draw_permutations
-from ctxq_assets.readout.reduction import CellRows, reduce_feature
-from ctxq_assets.readout.scores import Readout
+from ctxq_assets.readout.reduction import PartRows, reduce_feature
+from ctxq_assets.readout.scores import Readout, reduce_targets
 from ctxq_assets.readout.splits import Layout
 from ctxq_assets.stats import p_value
 
@@ -99,29 +100,26 @@ def skills_and_p_values(
     folds = layout.folds(case.regime)
     sets = training_sets(layout, folds, ARMS, case.selection)
     coordinates = {part: reduce_feature(features[part], layout, RANK, sets[part]) for part in sets}
-    permuted = []
-    for grid in targets:
-        rows = CellRows(grid, layout, RANK, standardise=False)
-        permutations = draw_permutations(layout, case.regime, case.permute, draws, int(rng.integers(2**31)))
-        permuted.append(PermutedTargets(valid, folds, [rows.coordinates(f.split.train) for f in folds], permutations))
-
     readout = Readout(layout, folds, {}, coordinates, ARMS, case.selection)
-    table, norms = torch.cat([one.table for one in permuted]), torch.cat([one.norms for one in permuted])
-    buffer, excess, total = torch.empty(2**19), 0.0, 0.0
-    for index, fold in enumerate(folds):
-        sources = torch.cat([_sources(one, index, draws) + i * len(one.table) for i, one in enumerate(permuted)], 1)
-        errors = readout.solver(fold, torch.float32).errors(Draws(table, norms, sources, buffer))
-        excess, total = excess + errors[0].numpy(), total + errors[1].numpy()
-    skills = (-np.asarray(excess) / total).reshape(len(ARMS), len(targets), 1 + draws).swapaxes(0, 1)
-    return skills[..., 0], np.apply_along_axis(lambda row: p_value(row[0], row[1:]), 2, skills)
+    solvers = [(batch, readout.solver(batch, torch.float32)) for batch in readout.batches()]
+    skills = []
+    for grid in targets:
+        reduced = reduce_targets(PartRows(grid, layout, RANK, standardise=False), folds)[0]
+        permutations = draw_permutations(layout, case.regime, case.permute, draws, int(rng.integers(2**31)))
+        permuted = PermutedTargets(valid, folds, stacked([reduced[f.split.train.key] for f in folds]), permutations)
+        errors = [solver.errors(_observed_and_drawn(permuted, batch, draws)) for batch, solver in solvers]
+        excess, total = (torch.stack(values).sum(0).numpy() for values in zip(*errors))
+        skills.append(-excess / total)
+    found = np.stack(skills)
+    return found[..., 0], np.apply_along_axis(lambda row: p_value(row[0], row[1:]), 2, found)
 
 
-def _sources(permuted: PermutedTargets, fold: int, draws: int) -> torch.Tensor:
-    """Returns the rows that one fold's cells take: first their own, then each draw's."""
-    valid = permuted.valid.ravel()
-    own = np.where(valid, fold * valid.size + np.arange(valid.size), len(permuted.table) - 1)
-    numbers, batch = next(permuted.batches(fold, draws))
-    return torch.cat([torch.from_numpy(own)[:, None], batch.sources[:, np.argsort(numbers)]], 1)
+def _observed_and_drawn(permuted: PermutedTargets, batch: list[int], count: int) -> Draws:
+    """Returns the draw that moves nothing, and then all the others in order."""
+    numbers, drawn = next(permuted.batches(batch, count))
+    order, unmoved = np.argsort(numbers), permuted.unmoved
+    sources = torch.cat([unmoved.sources, drawn.sources[:, order]], 1)
+    return replace(drawn, sources=sources, starts=torch.cat([unmoved.starts[batch], drawn.starts[:, order]], 1))
 
 
 def false_positives(case: Case, batches: int, seed: int) -> np.ndarray:

@@ -48,15 +48,8 @@ class RidgeFits(ReadoutAsset):
         return fit_order(step)
 
     def cost(self, step: Step) -> Cost:
-        facts, round_ = prompt_facts(step), step.round
-        # For each fold, the coordinates of a per-cell part and of the targets are kept; and each arm's errors.
-        bases_a_fold = 4 if round_.selection == "nested" else 1
-        if round_.parent is None:
-            bases_a_fold += 1
-        family_folds = min(facts.families, step.study.readout.family_folds or facts.families)
-        folds = (family_folds + 1) * 4  # those of `unseen_query` too
-        cell_bytes = folds * bases_a_fold * step.study.readout.rank * 4 + len(round_.arms) * 48
-        layers = layer_count(step)
+        facts, layers = prompt_facts(step), layer_count(step)
+        cell_bytes = (len(step.round.arms) + 2) * 48  # errors and predictions, in three regimes
         return Cost(fitted_layers=layers, stored_bytes=layers * facts.cells * cell_bytes, gpu_hours=gpu_hours(step))
 
     def build(self, step: Step, run: Run) -> Output:

@@ -11,7 +11,6 @@ from ctxq_assets.readout.arms import parts_of
 from ctxq_assets.readout.direct import DirectFit, DirectPath
 from ctxq_assets.readout.novelty import novelty, novelty_limit
 from ctxq_assets.readout.parallel import default_device
-from ctxq_assets.readout.reduction import feature_rows
 from ctxq_assets.readout.splits import Cells, Fold, Layout
 from ctxq_assets.stats.shifts import cell_shifts, shift_unit
 from ctxq_assets.tasks.one_layer import OneLayer
@@ -48,7 +47,7 @@ class Forecaster:
         layout, flagged = self.layer.layout, np.zeros(self.regimes.shape, bool)
         train = self.layer.whole_fold(layout).split.train
         for part, values in self.own.items():
-            basis = feature_rows(values, layout, 1).basis(train)
+            basis = self.layer.basis(part, layout, train)
             found = novelty(self.features[part], basis.mean.cpu().numpy(), basis.scale.cpu().numpy())
             flagged |= found > novelty_limit(values, layout)
         return flagged
@@ -126,8 +125,8 @@ class Forecaster:
         return path.fit(self.arms, fold.split.train, fold.regime)[self.arm]
 
     def _new_coordinates(self, layout: Layout) -> dict[str, Tensor]:
-        train, rank = self.layer.whole_fold(layout).split.train, self.layer.order.fit.rank
-        bases = {part: feature_rows(values, layout, rank).basis(train) for part, values in self.own.items()}
+        train = self.layer.whole_fold(layout).split.train
+        bases = {part: self.layer.basis(part, layout, train) for part in self.own}
         return {
             part: torch.stack([basis.project(_tensor(x)) for x in self.features[part]]) for part, basis in bases.items()
         }

@@ -18,10 +18,10 @@ from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, Arm, Blend, Design, designs_of
 from ctxq_assets.readout.blend import Overlaps, cautious_weights
+from ctxq_assets.readout.fold import Coordinates
 from ctxq_assets.readout.parallel import default_device
 from ctxq_assets.readout.rectangle import Rectangle, cut
 from ctxq_assets.readout.ridge import NULL_DIRECTION, lowest
-from ctxq_assets.readout.solver import Coordinates
 from ctxq_assets.readout.splits import Cells, Layout
 
 TARGET = ("target", "")

@@ -10,113 +10,130 @@ from torch import Tensor
 from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.permutations import Permutations
 from ctxq_assets.readout.splits import Fold
+from ctxq_assets.readout.tiles import Tiling
 
-GATHERED_VALUES = {"cpu": 2**21, "cuda": 2**27}  # on a CPU, the buffer stays in cache
 FILLING_SWEEPS = 4
 
 
 @dataclass(frozen=True)
 class Sums:
-    products: Tensor  # XᵀY: (columns, draws, outputs)
-    total: Tensor  # Σy: (draws, outputs)
+    """The sums over one region."""
+
+    products: dict[str, Tensor]  # XᵀY, by the kind of the parts in X: (folds, columns, draws, outputs)
+    total: Tensor  # Σy: (folds, draws, outputs)
 
 
 @dataclass(frozen=True)
 class Draws:
-    """A batch of rearranged targets, held as indices into a table of rows."""
+    """Some draws of rearranged targets, for a batch of folds. They are held as indices into a table of grids.
 
-    table: Tensor  # (rows, outputs)
+    Each grid has a row for each cell and then a row of zeros, which missing cells take.
+    """
+
+    table: Tensor  # (grids x (cells + 1), outputs)
     norms: Tensor  # each row's squared length
-    sources: Tensor  # (cells of the whole grid, draws): the row that each cell takes. A missing cell's is zero
-    buffer: Tensor
+    sources: Tensor  # (cells + 1, draws): the row of a grid that each cell takes
+    starts: Tensor  # (folds, draws): where that grid starts in the table
 
     @classmethod
     def observed(cls, targets: Tensor) -> "Draws":
-        """Returns the one draw that moves nothing. `targets` is (contexts, queries, outputs)."""
-        table = targets.flatten(0, 1)
-        sources = torch.arange(len(table), device=table.device)[:, None]
-        return cls(table, table.square().sum(1), sources, table.new_empty(table.numel()))
+        """Returns the one draw that moves nothing. `targets` is (folds, contexts, queries, outputs)."""
+        grids = torch.nn.functional.pad(targets.flatten(1, 2), (0, 0, 0, 1))
+        sources, folds = (torch.arange(size, device=grids.device)[:, None] for size in grids.shape[1::-1])
+        return cls(grids.flatten(0, 1), grids.square().sum(2).flatten(), sources, folds * len(sources))
 
     @property
     def count(self) -> int:
         return self.sources.shape[1]
 
-    def rows(self, features: Features, draws: Tensor) -> Tensor:
-        """Returns some draws' centred targets, zero at missing cells: (draws, cells, outputs), float64."""
-        rows = self.table[self.sources[:, draws][features.positions].T].double()
-        return (rows - rows.sum(1, keepdim=True) / features.count) * features.valid.view(-1, 1)
+    def at(self, positions: Tensor) -> Tensor:
+        """Returns the targets at some positions, (folds, ...), of the grid: (folds, ..., draws, outputs)."""
+        return self.table.index_select(0, self._indices(positions)).view(*positions.shape, self.count, -1)
 
     def row_norms(self, features: Features) -> Tensor:
-        """Returns the squared lengths of the uncentred targets: (cells, draws)."""
-        sources = self.sources.index_select(0, features.positions)
-        return self.norms.index_select(0, sources.flatten()).view(sources.shape)
+        """Returns the squared lengths of the uncentred targets: (folds, cells, draws)."""
+        return self.norms.index_select(0, self._indices(features.positions)).view(len(self.starts), -1, self.count)
 
-    def sums(self, features: Features) -> Sums:
-        """Parts with a row a context or a query need only the targets' sums by row or column of the grid."""
-        sources = self.sources.index_select(0, features.positions)
-        (contexts, queries), outputs = features.valid.shape, self.table.shape[1]
-        products = self.table.new_empty(features.rows.shape[1], self.count * outputs)
-        products[-1] = 0
-        margins = {
-            "context": self.table.new_empty(contexts, self.count * outputs),
-            "query": self.table.new_empty(queries, self.count * outputs),
-        }
-        step = len(self.buffer) // (len(sources) * outputs)
-        for start in range(0, self.count, step):
-            chunk = sources[:, start : start + step]
-            span = slice(start * outputs, (start + step) * outputs)
-            gathered = self.buffer[: chunk.numel() * outputs].view(-1, outputs)
-            torch.index_select(self.table, 0, chunk.flatten(), out=gathered)
-            grid = gathered.view(contexts, queries, -1)
-            margins["context"][:, span] = grid.sum(1)
-            margins["query"][:, span] = (grid.new_ones(contexts) @ grid.flatten(1)).view(queries, -1)
-            if "cell" in features.stacks:
-                columns, stack = features.stacks["cell"]
-                products[columns, span] = (grid.flatten(0, 1).T @ stack.T).T
-        for kind in margins.keys() & features.stacks.keys():
-            columns, stack = features.stacks[kind]
-            products[columns] = stack @ margins[kind]
-        return Sums(products.view(-1, self.count, outputs), margins["context"].sum(0).view(self.count, outputs))
+    def centred(self, features: Features, fold: int, draws: Tensor) -> Tensor:
+        """Returns some draws' centred targets in one fold, zero at missing cells: (draws, cells, outputs), float64."""
+        indices = (self.sources[:, draws][features.positions[fold].flatten()] + self.starts[fold, draws]).T
+        rows = self.table.index_select(0, indices.flatten()).view(*indices.shape, -1).double()
+        mean = _summed_down(rows) / features.count[fold]
+        return rows.addcmul_(features.valid[fold].view(-1, 1), mean, value=-1)
+
+    def sums(self, tiling: Tiling) -> list[Sums]:
+        """Returns each region's sums. Parts with a row a context or a query need only the targets' margins."""
+        shape = self.count, self.table.shape[1]
+        by_context, by_query, products = [], [], []
+        for features in tiling.features:
+            folds, contexts, queries = features.valid.shape
+            columns = features.stacks["cell"].shape[3] if "cell" in features.stacks else 0
+            by_context.append(self.table.new_zeros(folds, contexts, shape[0] * shape[1]))
+            by_query.append(self.table.new_zeros(folds, queries, shape[0] * shape[1]))
+            products.append(self.table.new_zeros(folds, columns, shape[0] * shape[1]))
+        for tile in tiling.tiles:
+            targets = self.at(tile.positions).flatten(3)
+            context_sums, query_sums = _summed_down(targets.flatten(0, 1)), _summed_down(targets.flatten(2))
+            pieces = (tile.stack @ targets.flatten(1, 2)).split([place.cell_columns for place in tile.places], 1)
+            for place, piece in zip(tile.places, pieces):
+                by_context[place.region][:, place.contexts].add_(context_sums.view(len(targets), -1, piece.shape[2]))
+                by_query[place.region][:, place.queries].add_(query_sums.view(len(targets), -1, piece.shape[2]))
+                products[place.region].add_(piece)
+
+        sums = []
+        for features, contexts_sums, queries_sums, cell_products in zip(
+            tiling.features, by_context, by_query, products
+        ):
+            found = {"cell": cell_products}
+            for kind, margin in (("context", contexts_sums), ("query", queries_sums)):
+                if kind in features.stacks:
+                    found[kind] = features.stacks[kind].flatten(1, 2).mT.to(margin) @ margin
+            by_kind = {kind: found[kind].unflatten(2, shape) for kind in features.stacks}
+            sums.append(Sums(by_kind, contexts_sums.sum(1).unflatten(1, shape)))
+        return sums
+
+    def _indices(self, positions: Tensor) -> Tensor:
+        sources = self.sources.index_select(0, positions.flatten()).view(len(positions), -1, self.count)
+        return sources.add_(self.starts[:, None]).flatten()
+
+
+def _summed_down(matrices: Tensor) -> Tensor:
+    """Returns the sum of each matrix's rows. As a product, it is several times faster than `sum`."""
+    return matrices.new_ones(len(matrices), 1, matrices.shape[1]) @ matrices
 
 
 class PermutedTargets:
     """The targets in every fold's basis, and the draws that rearrange them."""
 
-    def __init__(
-        self, valid: np.ndarray, folds: Sequence[Fold], targets: Sequence[Tensor], permutations: Permutations
-    ) -> None:
-        self.valid, self.permutations, self.bases = valid, permutations, permutations.bases(folds)
-        width = max(grid.shape[2] for grid in targets)
-        self.table = targets[0].new_zeros(len(folds) * valid.size + 1, width)  # missing cells take the last row
-        present = torch.from_numpy(valid).to(self.table.device)
-        for rows, grid in zip(self.table.split(valid.size), targets):
-            rows[:, : grid.shape[2]] = _centred_and_filled(grid, present).flatten(0, 1)
-        self.norms = torch.linalg.vector_norm(self.table, dim=1).square()
+    def __init__(self, valid: np.ndarray, folds: Sequence[Fold], targets: Tensor, permutations: Permutations) -> None:
+        self.permutations, self.bases = permutations, permutations.bases(folds)
+        self.unmoved = Draws.observed(_centred_and_filled(targets, torch.from_numpy(valid).to(targets.device)))
 
-    def batches(self, fold: int, size: int) -> Iterator[tuple[np.ndarray, Draws]]:
-        """Yields the numbers of some draws, and those draws as one fold sees them."""
-        one_draw = self.valid.size * self.table.shape[1]
-        buffer = self.table.new_empty(max(one_draw, min(GATHERED_VALUES[self.table.device.type], one_draw * size)))
+    def batches(self, folds: Sequence[int], size: int) -> Iterator[tuple[np.ndarray, Draws]]:
+        """Yields the numbers of some draws, and those draws as these folds see them."""
+        table, norms, rows = self.unmoved.table, self.unmoved.norms, len(self.unmoved.sources)
+        starts = (self.bases[folds] * rows).astype(np.int32)
         # Draws that share a basis go together, so that its rows stay in cache.
-        order = np.argsort(self.bases[fold], kind="stable")
-        for numbers in np.split(order, range(size, len(order), size)):
-            sources = self.permutations.sources(numbers) + (self.bases[fold, numbers] * self.valid.size).astype("i4")
-            sources[~self.valid.ravel()] = len(self.table) - 1
-            yield numbers, Draws(self.table, self.norms, torch.from_numpy(sources).to(self.table.device), buffer)
+        order = np.argsort(starts[0], kind="stable")
+        for numbers in np.array_split(order, -(-len(order) // size)):
+            sources = np.full((rows, len(numbers)), rows - 1, dtype=np.int32)
+            sources[:-1] = self.permutations.sources(numbers)
+            indices = (torch.from_numpy(index).to(table.device) for index in (sources, starts[:, numbers]))
+            yield numbers, Draws(table, norms, *indices)
 
 
-def _centred_and_filled(grid: Tensor, valid: Tensor) -> Tensor:
-    """Centres a grid, and gives each missing cell its context's effect plus its query's.
+def _centred_and_filled(grids: Tensor, valid: Tensor) -> Tensor:
+    """Centres grids, (folds, contexts, queries, outputs), and fills each missing cell from its row and column.
 
-    Centring keeps each draw's mean small, which tightens the PRESS bound. A filled cell is read when a draw moves a
-    gap onto a cell that has features, and it keeps that cell like the rest of its row and column.
+    Centring keeps each draw's mean small, which tightens the PRESS bound. A filled cell has its context's effect plus
+    its query's. It is read when a draw moves a gap onto a cell that has features.
     """
     present = valid[..., None]
-    grid = (grid - grid.sum((0, 1)) / valid.sum()) * present
+    grids = grids - grids.sum((1, 2), keepdim=True) / valid.sum()
     if valid.all():
-        return grid
-    by_query = torch.zeros_like(grid[:1])
+        return grids
+    by_query = torch.zeros_like(grids[:, :1])
     for _ in range(FILLING_SWEEPS):
-        by_context = ((grid - by_query) * present).sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)
-        by_query = ((grid - by_context) * present).sum(0, keepdim=True) / present.sum(0, keepdim=True).clamp(min=1)
-    return torch.where(present, grid, by_context + by_query)
+        by_context = ((grids - by_query) * present).sum(2, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)
+        by_query = ((grids - by_context) * present).sum(1, keepdim=True) / present.sum(0, keepdim=True).clamp(min=1)
+    return torch.where(present, grids, by_context + by_query)

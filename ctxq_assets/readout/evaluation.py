@@ -14,7 +14,7 @@ from ctxq_assets.readout.arrays import as_labels, checked_grid, checked_permutat
 from ctxq_assets.readout.fold import training_sets
 from ctxq_assets.readout.parallel import computing_on
 from ctxq_assets.readout.permutations import PERMUTE, CellPermutations, Permutations, draw_permutations
-from ctxq_assets.readout.reduction import CellRows, reduce_feature
+from ctxq_assets.readout.reduction import PartRows, reduce_feature
 from ctxq_assets.readout.scores import Readout, reduce_targets
 from ctxq_assets.readout.splits import REGIMES, Fold, Layout
 from ctxq_assets.stats import Estimate, Resampler, ambient_skill, p_value, skill
@@ -115,7 +115,7 @@ def evaluate(
     folds = layout.folds(regime)
     sets = training_sets(layout, folds, chosen, selection)
     with computing_on(device):
-        reduced, ambient = reduce_targets(CellRows(grid, layout, rank, standardise=False), folds)
+        reduced, ambient = reduce_targets(PartRows(grid, layout, rank, standardise=False), folds)
         coordinates = {part: reduce_feature(arrays[part], layout, rank, sets[part]) for part in parts}
         readout = Readout(layout, folds, reduced, coordinates, chosen, selection)
         scores = readout.fit()

@@ -1,56 +1,122 @@
-"""Several parts' coordinates on one rectangle of cells, side by side."""
+"""Several parts' coordinates on one rectangle of cells, for each fold of a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from ctxq_assets.readout.splits import Cells, Layout
+from ctxq_assets.readout.arms import Design
+from ctxq_assets.readout.rectangle import paired
+from ctxq_assets.readout.splits import Layout
 
-KINDS = ("context", "query", "cell")
+PADDING = -1  # in place of a context or a query, where a fold has fewer than another of its batch
 
 
 def kind_of(coordinates: Tensor) -> str:
-    """Says what one row of a part stands for."""
-    if coordinates.shape[1] == 1:
+    """Says what one row of a part stands for. `coordinates` is (..., contexts or 1, queries or 1, columns)."""
+    if coordinates.shape[-2] == 1:
         return "context"
-    return "query" if coordinates.shape[0] == 1 else "cell"
+    return "query" if coordinates.shape[-3] == 1 else "cell"
+
+
+def stacked(by_fold: Sequence[Tensor]) -> Tensor:
+    """Stacks grids of coordinates, and pads the narrower ones with columns of zeros."""
+    if len({grid.shape[-1] for grid in by_fold}) == 1:
+        return torch.stack(list(by_fold))
+    return pad_sequence([grid.movedim(-1, 0) for grid in by_fold], batch_first=True).movedim(1, -1)
 
 
 class Features:
-    """The columns of every part, and one of zeros at the end, with which narrow designs are padded.
+    """Every tensor has the folds as its first axis.
+
+    Args:
+        contexts, queries: the rectangle's rows and columns in the whole grid, (folds, count).
+        coordinates: by part, on the whole grid: (folds, contexts or 1, queries or 1, columns).
 
     Attributes:
-        rows: (cells, columns), float64, and zero at missing cells.
-        columns: by part, where its columns are.
-        stacks: by kind, where its parts' columns are, and their values with no row repeated: (columns, rows).
-        positions: each cell's flat position in the whole grid.
+        valid: 1 at the cells that have a target, (folds, contexts, queries).
+        positions: each cell's flat position in the whole grid. That of a missing cell is one past the end.
+        stacks: by kind, the columns of its parts side by side, with no row repeated. Missing cells' are zero.
+        places: by part, its kind and where its columns are in that stack.
     """
 
-    def __init__(self, layout: Layout, cells: Cells, coordinates: Mapping[str, Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self, layout: Layout, contexts: np.ndarray, queries: np.ndarray, coordinates: Mapping[str, Tensor]
+    ) -> None:
         device = next(iter(coordinates.values())).device
-        self.valid = torch.from_numpy(layout.valid[cells.index]).to(device)
-        self.count = layout.count(cells)
-        contexts, queries = (torch.from_numpy(index).to(device) for index in (cells.contexts, cells.queries))
-        self.positions = (contexts[:, None] * layout.valid.shape[1] + queries).flatten()
-        wanted = {"context": contexts[:, None], "query": queries[None], "cell": self.positions.view_as(self.valid)}
+        rows, columns = contexts[:, :, None], queries[:, None]
+        valid = layout.valid[rows, columns] & (rows != PADDING) & (columns != PADDING)
+        positions = np.where(valid, rows * layout.valid.shape[1] + columns, layout.valid.size)
+        self.is_complete = bool((valid == (rows != PADDING) & (columns != PADDING)).all())
+        self.valid = torch.from_numpy(valid).to(device, torch.float64)
+        self.positions = torch.from_numpy(positions).to(device)
+        self.count = self.valid.sum((1, 2))
 
-        width = sum(values.shape[2] for values in coordinates.values())
-        rows = torch.zeros(*self.valid.shape, width + 1, dtype=torch.float64, device=device)
-        self.columns: dict[str, slice] = {}
-        self.stacks: dict[str, tuple[slice, Tensor]] = {}
-        end = 0
-        for kind in KINDS:
-            start, pieces = end, []
+        wanted = {"context": rows, "query": columns, "cell": positions}
+        self.stacks: dict[str, Tensor] = {}
+        self.places: dict[str, tuple[str, slice]] = {}
+        for kind, index in wanted.items():
+            pieces, end = [], 0
             for part, values in coordinates.items():
                 if kind_of(values) == kind:
-                    self.columns[part] = slice(end, end + values.shape[2])
-                    end += values.shape[2]
-                    pieces.append(values.flatten(0, 1).index_select(0, wanted[kind].flatten()))
+                    self.places[part] = kind, slice(end, end + values.shape[3])
+                    end += values.shape[3]
+                    pieces.append(values)
             if pieces:
-                stack = torch.cat(pieces, 1)
-                self.stacks[kind] = slice(start, end), stack.T.to(dtype).contiguous()
-                rows[..., start:end] = stack.view(*wanted[kind].shape, -1)
-        if self.count < self.valid.numel():
-            rows *= self.valid[..., None]
-        self.rows = rows.flatten(0, 1)
+                self.stacks[kind] = _take(pieces, index)
+        if "cell" in self.stacks and not valid.all():
+            self.stacks["cell"] *= self.valid[..., None]
+        self._grams: dict[tuple[str, str], Tensor] = {}
+
+    def values(self, part: str) -> Tensor:
+        """Returns a part's coordinates in float64: (folds, contexts or 1, queries or 1, columns)."""
+        kind, columns = self.places[part]
+        return self._precise[kind][..., columns]
+
+    def rows(self, design: Design) -> Tensor:
+        """Returns a design's row for each cell, which is zero at a missing one: (folds, cells, columns)."""
+        return torch.cat([self.values(part) * self.valid[..., None] for part in design], 3).flatten(1, 2)
+
+    def gram(self, left: Design, right: Design) -> Tensor:
+        """Returns AᵀB over the cells, for the rows A and B of two designs."""
+        return torch.cat([torch.cat([self._gram(a, b) for b in right], 2) for a in left], 1)
+
+    def squares(self, design: Design) -> Tensor:
+        """Returns the sum of squares of each of a design's columns: (folds, columns)."""
+        return torch.cat([self._squares[kind][:, columns] for kind, columns in map(self.places.__getitem__, design)], 1)
+
+    @cached_property
+    def sums(self) -> dict[str, Tensor]:
+        """By kind, the sum of each column over the cells: (folds, columns)."""
+        return {kind: self._summed(kind, stack) for kind, stack in self._precise.items()}
+
+    @cached_property
+    def _squares(self) -> dict[str, Tensor]:
+        return {kind: self._summed(kind, stack.square()) for kind, stack in self._precise.items()}
+
+    @cached_property
+    def _precise(self) -> dict[str, Tensor]:
+        return {kind: stack.double() for kind, stack in self.stacks.items()}
+
+    def _summed(self, kind: str, stack: Tensor) -> Tensor:
+        cells_in_a_row = {"context": self.valid.sum(2), "query": self.valid.sum(1), "cell": self.valid.flatten(1)}
+        return (cells_in_a_row[kind][:, None] @ stack.flatten(1, 2))[:, 0]
+
+    def _gram(self, left: str, right: str) -> Tensor:
+        if (right, left) in self._grams:
+            return self._grams[right, left].mT
+        if (left, right) not in self._grams:
+            a, b = paired(self.values(left), self.values(right), self.valid)
+            self._grams[left, right] = a.mT @ b
+        return self._grams[left, right]
+
+
+def _take(grids: Sequence[Tensor], index: np.ndarray) -> Tensor:
+    """Returns the grids' rows at each fold's flat `index`, side by side. One that is out of range takes any row."""
+    folds, size = len(index), grids[0].shape[1] * grids[0].shape[2]
+    flat = index % size + size * np.arange(folds)[:, None, None]
+    on_device = torch.from_numpy(flat.ravel()).to(grids[0].device)
+    return torch.cat([grid.flatten(0, 2).index_select(0, on_device) for grid in grids], 1).view(*index.shape, -1)

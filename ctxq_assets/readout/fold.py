@@ -1,122 +1,178 @@
-"""One fold of every arm: the observed fit cell by cell, and the errors of permuted draws."""
+"""A batch of folds, for every arm: the observed fit cell by cell, and the errors of permuted draws."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, Arm, Blend, Design, Selection, designs_of, parts_of
 from ctxq_assets.readout.blend import cautious_weights, free_weights, overlaps
-from ctxq_assets.readout.draws import Draws
-from ctxq_assets.readout.solver import Setting, Solution, Solver
-from ctxq_assets.readout.splits import Cells, Fold, Layout
+from ctxq_assets.readout.draws import Draws, Sums
+from ctxq_assets.readout.features import stacked
+from ctxq_assets.readout.solver import InnerRidges, Solution, SplitRidges, choose_by_inner_splits
+from ctxq_assets.readout.splits import Fold, Layout, Split
+from ctxq_assets.readout.tiles import Region, Tiling
 
-BATCH_VALUES = {"cpu": 2**21, "cuda": 2**25}  # of the widest array that a batch of draws makes
+Coordinates = Mapping[str, Mapping[str, Tensor]]  # by part, then by the key of the training set
+
+
+def splits_inside(layout: Layout, fold: Fold, arms: Mapping[str, Arm], selection: Selection) -> list[Split]:
+    """Returns the splits of a fold's training set that choose its penalties or its blends' weights."""
+    if selection == "nested":
+        return layout.inner_splits(fold.split.train, fold.regime)
+    if any(isinstance(arm, Blend) for arm in arms.values()):
+        return [layout.blend_split(fold.split.train)]
+    return []
 
 
 def training_sets(
     layout: Layout, folds: Sequence[Fold], arms: Mapping[str, Arm], selection: Selection
-) -> dict[str, list[Cells]]:
-    """Returns, by part, every set of cells on which it needs a basis."""
-    outer = [fold.split.train for fold in folds]
-    sets = {part: list(outer) for part in parts_of(arms.values())}
-    if selection == "nested":
-        inner = [split.train for fold in folds for split in layout.inner_splits(fold.split.train, fold.regime)]
-        return {part: outer + inner for part in sets}
-    for part in parts_of(arm for arm in arms.values() if isinstance(arm, Blend)):
-        sets[part] += [layout.blend_split(train).train for train in outer]
-    return sets
+) -> dict[str, list[Split]]:
+    """Returns, by part, every split on whose training set it needs a basis."""
+    outer = [fold.split for fold in folds]
+    inside = [split for fold in folds for split in splits_inside(layout, fold, arms, selection)]
+    fitted_inside = parts_of(arm for arm in arms.values() if selection == "nested" or isinstance(arm, Blend))
+    return {part: outer + inside if part in fitted_inside else outer for part in parts_of(arms.values())}
 
 
 @dataclass(frozen=True)
 class FoldFit:
-    """The observed fit, by arm in order. A blend's penalty and ladder are NaN, as is any other arm's mixture."""
+    """The observed fit of a batch of folds. A blend's penalty and ladder are NaN, as is any other arm's mixture."""
 
-    predictions: Tensor  # less the training mean: (arms, test cells, outputs)
-    actual: Tensor  # likewise: (test cells, outputs)
-    penalty: np.ndarray  # (arms,)
-    ladder: np.ndarray  # the test error at each fixed penalty: (arms, penalties)
-    mixture: np.ndarray  # a blend's weights: (arms, 2)
-    weights: dict[Design, Tensor]  # in each design's eigenbasis: (columns, outputs)
-    penalties: dict[Design, float]
+    positions: Tensor  # of the test cells, as in `Features`: (folds, cells)
+    predictions: Tensor  # less the training mean: (arms, folds, cells, outputs)
+    actual: Tensor  # likewise: (folds, cells, outputs)
+    penalty: Tensor  # (arms, folds)
+    ladder: Tensor  # the test error at each fixed penalty: (arms, folds, penalties)
+    mixture: Tensor  # a blend's weights: (arms, folds, 2)
+    weights: list[dict[str, Tensor]]  # by arm, then by part: (folds, columns, outputs)
+    penalties: dict[Design, Tensor]  # (folds,)
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """Some draws on the outer split. Each tensor starts with (folds, draws)."""
+
+    outer: Solution
+    total: Tensor  # the test error of predicting the training mean
+    choices: dict[Design, Tensor]  # the index of the penalty
+    mixtures: dict[Blend, Tensor]  # the two weights, which the test cells never reach
 
 
 class FoldSolver:
-    def __init__(self, setting: Setting, fold: Fold, arms: Mapping[str, Arm]) -> None:
-        self.setting, self.arms = setting, list(arms.values())
-        self.solver = Solver(setting, fold.split, designs_of(self.arms))
+    """Its folds must have equally many splits inside them. `dtype` is that of the draws that it will be given."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        folds: Sequence[Fold],
+        coordinates: Coordinates,
+        arms: Mapping[str, Arm],
+        selection: Selection,
+        dtype: torch.dtype,
+    ) -> None:
+        self.arms, self.selection, self.dtype = list(arms.values()), selection, dtype
         self.blends = [arm for arm in self.arms if isinstance(arm, Blend)]
-        if self.blends and setting.selection != "nested":
-            self.blend_solver = Solver(setting, setting.layout.blend_split(fold.split.train), designs_of(self.blends))
+        designs, blended = designs_of(self.arms), designs_of(self.blends)
+        regions: list[Region] = []
+
+        def add_regions(splits: Sequence[Split], wanted: Sequence[Design]) -> range:
+            """Takes one split of each fold, and returns the numbers of its training set and its test sets."""
+            own = {part: stacked([coordinates[part][s.train.key] for s in splits]) for part in parts_of(wanted)}
+            first = len(regions)
+            regions.extend(Region(cells, own) for cells in zip(*((split.train, *split.test) for split in splits)))
+            return range(first, len(regions))
+
+        outer = add_regions([fold.split for fold in folds], designs)
+        by_fold = [splits_inside(layout, fold, arms, selection) for fold in folds]
+        inside = [add_regions(s, designs if selection == "nested" else blended) for s in zip(*by_fold, strict=True)]
+        self.tiling = Tiling(layout, regions, dtype)
+        features = self.tiling.features
+        self.outer = SplitRidges(features, outer, designs, selection, dtype)
+        self.inner: list[InnerRidges] = []
+        if selection == "nested":
+            self.inner = [InnerRidges(features, numbers, designs, blended, dtype) for numbers in inside]
+        elif self.blends:
+            self.blend_split = SplitRidges(features, inside[0], blended, selection, dtype)
 
     @property
-    def batch_size(self) -> int:
-        """How many draws to solve at once."""
-        widest = max(ridge.squares.numel() * ridge.squares.shape[1] for ridge in self.solver.ridges)
-        return max(8, BATCH_VALUES[self.solver.penalties.device.type] // widest // 8 * 8)
+    def values_a_draw(self) -> int:
+        """Counts the values, for each output, that one draw's products and its largest tile hold."""
+        columns = sum(stack.shape[3] for features in self.tiling.features for stack in features.stacks.values())
+        return len(self.outer.train.count) * columns + max(tile.positions.numel() for tile in self.tiling.tiles)
 
     def fit(self, targets: Tensor) -> FoldFit:
-        """`targets` is (contexts, queries, outputs), in this fold's basis."""
-        solver, test = self.solver, self.solver.tests[0]
-        draws = Draws.observed(targets.to(self.setting.dtype))
-        solution = solver.solve(draws)
-        mixtures = self._mixtures(draws, solution)
-        choices = {design: solver.choice(solution, design) for design in solver.slot}
-        weights = {design: solver.weights(solution.moments, design, choices[design])[:, 0] for design in choices}
-        penalties = {design: float(solver.penalties[choice[0]]) for design, choice in choices.items()}
-        plain = {design: solver.test_rows(design) @ weights[design] for design in weights}
-
-        penalty, mixture = np.full(len(self.arms), np.nan), np.full((len(self.arms), 2), np.nan)
-        ladder = np.full((len(self.arms), len(LADDER)), np.nan)
-        predictions = []
+        """`targets` is (folds, contexts, queries, outputs), each in its own fold's basis."""
+        draws, test = Draws.observed(targets.to(self.dtype)), self.outer.tests[0]
+        solved = self._solve(draws)
+        moments = solved.outer.moments
+        penalties = {design: self.outer.penalties[choice[:, 0]] for design, choice in solved.choices.items()}
+        plain = {
+            design: ridge.by_part(ridge.weights(moments[design], solved.choices[design])[:, :, 0])
+            for design, ridge in self.outer.ridges.items()
+        }
+        shape = len(self.arms), len(targets)
+        penalty, ladder, mixture = (test.count.new_full(shape + more, torch.nan) for more in ((), (len(LADDER),), (2,)))
+        predictions = test.count.new_zeros(len(self.arms), *test.valid.shape, targets.shape[3])
+        weights = []
         for row, arm in enumerate(self.arms):
             if isinstance(arm, Blend):
-                mixture[row] = first, second = mixtures[arm][0].tolist()
-                predictions.append(first * plain[arm.first] + second * plain[arm.second])
+                mixture[row] = solved.mixtures[arm][:, 0]
+                weights.append(_blended(plain[arm.first], plain[arm.second], mixture[row]))
             else:
-                penalty[row] = penalties[arm]
-                ladder[row] = (solution.total + solver.excess(solution, arm)[0, : len(LADDER)]).cpu().numpy()
-                predictions.append(plain[arm])
-        actual = (draws.table[test.positions] - solution.mean) * test.valid.view(-1, 1)
-        return FoldFit(torch.stack(predictions), actual, penalty, ladder, mixture, weights, penalties)
+                penalty[row], ladder[row] = penalties[arm], solved.total + moments[arm].excess[:, 0, : len(LADDER)]
+                weights.append(plain[arm])
+            for part, matrix in weights[row].items():
+                values = test.values(part)
+                predictions[row] += (values.flatten(1, 2) @ matrix).unflatten(1, values.shape[1:3])
+        positions, valid = test.positions.flatten(1), test.valid.flatten(1)[..., None]
+        actual = (draws.at(positions)[:, :, 0] - solved.outer.mean) * valid
+        return FoldFit(
+            positions, predictions.flatten(2, 3) * valid, actual, penalty, ladder, mixture, weights, penalties
+        )
 
     def errors(self, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Returns each draw's test error less the training mean's, (arms, draws), and the latter, (draws,)."""
-        solver = self.solver
-        solution = solver.solve(draws)
-        mixtures = self._mixtures(draws, solution)
-        rows = []
+        """Returns the test error less the training mean's, (arms, draws), and the latter, summed over the folds."""
+        solved, rows = self._solve(draws), []
         for arm in self.arms:
             if isinstance(arm, Blend):
-                tested = overlaps(solver, solution.moments, arm, _choices(solver, solution, arm))
-                rows.append(tested.excess(mixtures[arm]))
+                rows.append(overlaps(self.outer, solved.outer, arm, solved.choices).excess(solved.mixtures[arm]))
             else:
-                choice = solver.choice(solution, arm)
-                rows.append(solver.excess(solution, arm).gather(1, choice[:, None])[:, 0].double())
-        return torch.stack(rows), solution.total.double()
+                excess = solved.outer.moments[arm].excess
+                rows.append(excess.gather(2, solved.choices[arm][..., None])[..., 0].double())
+        return torch.stack(rows).sum(1), solved.total.double().sum(0)
 
-    def _mixtures(self, draws: Draws, outer: Solution) -> dict[Blend, Tensor]:
-        """Returns each blend's weights, (draws, 2), which the test cells never reach."""
+    def _solve(self, draws: Draws) -> _Solved:
+        sums = draws.sums(self.tiling)
+        outer, test = self.outer.solve(sums), self.outer.tests[0]
+        test_total = sums[self.outer.regions[1]].total
+        offset = torch.linalg.vecdot(outer.mean, outer.mean * test.count[:, None, None].to(test_total) - 2 * test_total)
+        total = draws.row_norms(test).sum(1) + offset
+        if self.selection != "nested":
+            return _Solved(outer, total, self.outer.choose(draws, outer), self._free_mixtures(draws, sums))
+        inner = {split: split.solve(sums) for split in self.inner}
+        choices = choose_by_inner_splits(inner, outer)
+        mixtures = {}
+        for blend in self.blends:
+            if inner:
+                mixtures[blend] = cautious_weights([overlaps(*pair, blend, choices) for pair in inner.items()])
+            else:  # missing cells can leave no inner split, and so no evidence for any weight
+                mixtures[blend] = total.new_zeros(*total.shape, 2, dtype=torch.float64)
+        return _Solved(outer, total, choices, mixtures)
+
+    def _free_mixtures(self, draws: Draws, sums: Sequence[Sums]) -> dict[Blend, Tensor]:
         if not self.blends:
             return {}
-        if self.setting.selection == "nested":
-            return {blend: self._nested_mixture(outer, blend) for blend in self.blends}
-        solver = self.blend_solver
-        solution = solver.solve(draws)
-        return {
-            blend: free_weights(overlaps(solver, solution.moments, blend, _choices(solver, solution, blend)))
-            for blend in self.blends
-        }
-
-    def _nested_mixture(self, outer: Solution, blend: Blend) -> Tensor:
-        if not outer.inner:  # missing cells can leave no inner split, and so no evidence for any weight
-            return outer.mean.new_zeros(len(outer.mean), 2, dtype=torch.float64)
-        choices = _choices(self.solver, outer, blend)
-        splits = zip(self.solver.inner, outer.inner)
-        return cautious_weights([overlaps(split, moments, blend, choices) for split, moments in splits])
+        solution = self.blend_split.solve(sums)
+        choices = self.blend_split.choose(draws, solution)
+        return {blend: free_weights(overlaps(self.blend_split, solution, blend, choices)) for blend in self.blends}
 
 
-def _choices(solver: Solver, solution: Solution, blend: Blend) -> list[Tensor]:
-    return [solver.choice(solution, blend.first), solver.choice(solution, blend.second)]
+def _blended(first: Mapping[str, Tensor], second: Mapping[str, Tensor], mixture: Tensor) -> dict[str, Tensor]:
+    """Returns the weighted sum of two designs' weights, by part."""
+    weights: dict[str, Tensor] = {}
+    for by_part, share in zip((first, second), mixture.T):
+        for part, matrix in by_part.items():
+            weights[part] = weights.get(part, 0) + share[:, None, None] * matrix
+    return weights

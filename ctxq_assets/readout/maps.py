@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from ctxq_assets.origins import Origin
-from ctxq_assets.readout.arms import Arm, Blend, Selection
+from ctxq_assets.readout.arms import Arm, Selection
 from ctxq_assets.readout.arrays import as_array
+from ctxq_assets.readout.basis import Basis
 from ctxq_assets.readout.direct import DirectFit
-from ctxq_assets.readout.fold import FoldFit, FoldSolver, training_sets
+from ctxq_assets.readout.fold import FoldSolver, training_sets
 from ctxq_assets.readout.novelty import novelty
-from ctxq_assets.readout.reduction import Basis, CellRows, feature_rows, reduce_feature
-from ctxq_assets.readout.solver import Setting
+from ctxq_assets.readout.reduction import PartRows, coordinates_of
 from ctxq_assets.readout.splits import Cells, Fold, Layout, Split
 from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_resources.errors import InputError
@@ -93,13 +93,14 @@ class FittedMap:
 
         return read_map(Path(path))
 
-    def with_direct_path(self, fit: DirectFit) -> "FittedMap":
-        """Returns the map of a direct fit on the same bases. Its weights span few directions, which become its axes."""
+    def with_direct_path(self, fit: DirectFit, bases: Mapping[str, Basis]) -> "FittedMap":
+        """Returns the map of a direct fit on these bases. Its weights span few directions, which become its axes."""
         weights = {part: values.cpu().numpy() for part, values in fit.weights.items()}
         axes = np.linalg.qr(np.concatenate(list(weights.values())).T).Q
         return replace(
             self,
             target=replace(self.target, axes=axes),
+            bases={part: Projection.of(basis) for part, basis in bases.items()},
             weights={part: values @ axes for part, values in weights.items()},
             penalties=fit.penalties,
             gains=fit.gains,
@@ -134,30 +135,16 @@ def fit_map(
     """Fits an arm on the cells of `train`, as a fold would."""
     regime = "both_unseen" if layout.families_with_cells >= FAMILIES_TO_HOLD_OUT else "unseen_query"
     fold, arms = Fold(regime, None, None, Split(train, (train,))), {"arm": arm}
-    sets = training_sets(layout, [fold], arms, selection)
-    coordinates = {part: reduce_feature(features[part], layout, rank, sets[part]) for part in sets}
-    bases = {part: Projection.of(feature_rows(features[part], layout, rank).basis(train)) for part in sets}
-    rows = CellRows(targets, layout, rank, standardise=False)
-    target = rows.basis(train)
-    folded = FoldSolver(Setting(layout, coordinates, regime, selection, torch.float64), fold, arms)
-    fit = folded.fit(rows.project(target))
-
-    return FittedMap(Projection.of(target), bases, weights_by_part(folded, fit, 0), fit.penalties)
-
-
-def weights_by_part(folded: FoldSolver, fit: FoldFit, row: int) -> dict[str, np.ndarray]:
-    """Returns the weights of the fold's arm of this number, on each part's own principal components."""
-    arm, solver = folded.arms[row], folded.solver
-    weights: dict[str, np.ndarray] = {}
-    shares = zip((arm.first, arm.second), fit.mixture[row]) if isinstance(arm, Blend) else [(arm, 1.0)]
-    for design, share in shares:
-        i, j = solver.slot[design]
-        stacked, rotation = fit.weights[design], solver.ridges[i].rotation
-        if rotation is not None:
-            stacked = rotation[j] @ stacked
-        for part in design:
-            columns = solver.train.columns[part]
-            width = columns.stop - columns.start
-            weights[part] = weights.get(part, 0) + share * stacked[:width].cpu().numpy()
-            stacked = stacked[width:]
-    return weights
+    parts = {
+        part: PartRows(features[part], layout, rank, standardise=True).reduce(splits)
+        for part, splits in training_sets(layout, [fold], arms, selection).items()
+    }
+    target = PartRows(targets, layout, rank, standardise=False).reduce([fold.split])[train.key]
+    solver = FoldSolver(layout, [fold], coordinates_of(parts), arms, selection, torch.float64)
+    fit = solver.fit(target.coordinates[None])
+    return FittedMap(
+        target=Projection.of(target.basis),
+        bases={part: Projection.of(by_set[train.key].basis) for part, by_set in parts.items()},
+        weights={part: matrix[0].cpu().numpy() for part, matrix in fit.weights[0].items()},
+        penalties={design: float(penalty[0]) for design, penalty in fit.penalties.items()},
+    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ctxq_assets.readout.reduction import CONSTANT
+from ctxq_assets.readout.basis import CONSTANT
 from ctxq_assets.readout.splits import Layout
 
 

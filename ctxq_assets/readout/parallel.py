@@ -50,10 +50,12 @@ def _usable(name: str | torch.device) -> torch.device:
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    cores, device = torch.get_num_threads(), default_device()
-    workers = min(cores, MOST_WORKERS) if device.type == "cpu" else 1
+    """Applies a function to each item, with the cores divided between them. A worker's own calls use its share."""
+    cores, device, items = torch.get_num_threads(), default_device(), list(items)
+    workers = min(cores, MOST_WORKERS, len(items)) if device.type == "cpu" else 1
 
     def start() -> None:
+        torch.get_num_threads()  # a thread's first call takes up the count that any thread last set
         torch.set_num_threads(cores // workers)
         _chosen.set(device)
 
@@ -61,6 +63,8 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
         with torch.inference_mode():
             return function(item)
 
+    if workers <= 1:
+        return [run(item) for item in items]
     try:
         with ThreadPoolExecutor(workers, initializer=start) as pool:
             return list(pool.map(run, items))

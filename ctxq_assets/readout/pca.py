@@ -1,81 +1,112 @@
 """The top principal axes of centred rows: exactly when small, by block Krylov iteration when large."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 SMALLEST_AXIS = 1e-5  # as a share of the largest singular value
+SMALLEST_IN_FLOAT32 = 0.03  # likewise; squared in float32, a smaller one would keep under four digits
 EXACT_UP_TO = 400  # rows or columns; past it, an eigendecomposition costs more than iterating
 SPARE_AXES = 16
 SETTLED = 0.3  # how far the last step may turn any axis; the next would turn it several times less
 MOST_STEPS = 40
 
 
-def principal_axes(pieces: Sequence[Tensor], scale: Tensor, rank: int, sketch: Callable[[], Tensor]) -> Tensor:
-    """Returns the right singular vectors of `cat(pieces) * scale`: (width, rank) float64, zero where dropped.
+@dataclass(frozen=True)
+class Components:
+    """An axis that is dropped is a column of zeros in both."""
 
-    `sketch` gives a few rows with roughly the same scatter. It only speeds convergence.
+    axes: Tensor  # the right singular vectors: (width, rank), float64
+    scores: Tensor  # the rows' coordinates on them: (rows, rank), float64
+
+
+def is_small(rows: int, width: int, rank: int) -> bool:
+    """Says whether an eigendecomposition is the quicker way."""
+    return min(rows, width) <= max(EXACT_UP_TO, 4 * (rank + SPARE_AXES))
+
+
+def exact_axes(rows: Tensor, rank: int) -> Tensor:
+    """Returns the right singular vectors of a batch of matrices: (matrices, width, rank) float64, zero if dropped."""
+    squares, axes = _exact(rows, rank)
+    steep = squares[:, -1] < SMALLEST_IN_FLOAT32**2 * squares[:, 0]
+    if rows.dtype != torch.float64 and steep.any():
+        squares[steep], axes[steep] = _exact(rows[steep].double(), rank)
+    return axes * _signs(squares, axes)
+
+
+def iterated_components(pieces: Sequence[Tensor], scale: Tensor, rank: int, sketch: Tensor) -> Components:
+    """Returns the components of `cat(pieces) * scale`.
+
+    `sketch` is a few rows with roughly the same scatter. It only speeds convergence.
     """
-    size = min(sum(len(piece) for piece in pieces), len(scale))
-    if size <= max(EXACT_UP_TO, 4 * (rank + SPARE_AXES)):
-        squares, axes = _exact(torch.cat([piece.double() for piece in pieces]) * scale, rank)
-    else:
-        start = _rough_axes(sketch().float() * scale.float(), rank + SPARE_AXES)
-        squares, axes = _krylov([piece.float() for piece in pieces], scale.float(), rank, start, size)
-    signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
-    return axes * (signs * (squares > SMALLEST_AXIS**2 * squares[0]))
+    start = strongest_rows(sketch.float() * scale.float(), rank + SPARE_AXES).T
+    squares, axes, scores = _krylov([piece.float() for piece in pieces], scale.float(), rank, start)
+    signs = _signs(squares, axes)
+    return Components(axes * signs, scores * signs)
 
 
-def _top(gram: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    values, vectors = torch.linalg.eigh(gram)
-    return values[-count:].flip(0), vectors[:, -count:].flip(1)
-
-
-def _exact(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    if len(rows) >= rows.shape[1]:
-        return _top(rows.T @ rows, rank)
-    squares, left = _top(rows @ rows.T, rank)
-    return squares, rows.T @ (left * squares.clamp(min=1e-100).rsqrt())
-
-
-@lru_cache(maxsize=16)
-def _noise(rows: int, columns: int, seed: int, device: torch.device) -> Tensor:
-    return torch.randn(rows, columns, generator=torch.Generator().manual_seed(seed)).to(device)
-
-
-def _rough_axes(rows: Tensor, count: int) -> Tensor:
+def strongest_rows(rows: Tensor, count: int) -> Tensor:
+    """Returns `count` mixtures of the rows that hold nearly as much of their scatter as so few can."""
     left = _noise(len(rows), count, 0, rows.device)
     gram = rows @ rows.T
     for _ in range(4):
         left = torch.linalg.qr(gram @ left).Q
-    return torch.nn.functional.pad(rows.T @ left, (0, count - left.shape[1]))
+    return torch.nn.functional.pad(left.T @ rows, (0, 0, 0, count - left.shape[1]))
+
+
+def _signs(squares: Tensor, axes: Tensor) -> Tensor:
+    """Returns the factor that makes each axis's largest entry positive, or zero for an axis that is dropped."""
+    signs = (axes.amax(-2, keepdim=True) + axes.amin(-2, keepdim=True) >= 0) * 2 - 1
+    return signs * (squares > SMALLEST_AXIS**2 * squares[..., :1])[..., None, :]
+
+
+def _top(gram: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh(gram)
+    return values[..., -count:].flip(-1), vectors[..., -count:].flip(-1)
+
+
+def _exact(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Returns the squared singular values and the axes, in float64."""
+    if rows.shape[-2] >= rows.shape[-1]:
+        squares, axes = _top(rows.mT @ rows, rank)
+        return squares.double(), axes.double()
+    squares, left = _top(rows @ rows.mT, rank)
+    return squares.double(), (left.mT @ rows).mT * squares.double().clamp(min=1e-100).rsqrt()[..., None, :]
+
+
+@lru_cache(maxsize=32)
+def _noise(rows: int, columns: int, seed: int, device: torch.device) -> Tensor:
+    return torch.randn(rows, columns, generator=torch.Generator().manual_seed(seed)).to(device)
 
 
 def _orthonormal(block: Tensor, basis: Tensor) -> Tensor:
-    """Returns columns that extend `basis`. A trace of noise keeps them independent if the data's rank runs out."""
-    block = block - basis @ (basis.T @ block)
-    block /= block.abs().amax(0).clamp(min=1e-30)
-    block.add_(_noise(len(block), block.shape[1], basis.shape[1], block.device), alpha=1e-5)
-    identity = torch.eye(block.shape[1]).to(block)
+    """Returns rows that extend those of `basis`. A trace of noise keeps them independent if the rank runs out."""
+    block = torch.addmm(block, block @ basis.T, basis, alpha=-1)
+    block /= block.abs().amax(1, keepdim=True).clamp(min=1e-30)
+    block.add_(_noise(*block.shape, len(basis), block.device), alpha=1e-5)
+    identity = torch.eye(len(block)).to(block)
     for dtype in (torch.float64, torch.float32):  # Cholesky QR, twice
-        block = (block - basis @ (basis.T @ block)).to(dtype)
-        factor = torch.linalg.cholesky(block.T @ block, upper=True)
-        block = (block @ torch.linalg.solve_triangular(factor, identity.to(dtype), upper=True)).float()
+        block.addmm_(block @ basis.T, basis, alpha=-1)
+        precise = block.to(dtype)
+        factor = torch.linalg.cholesky(precise @ precise.T)
+        block = torch.linalg.solve_triangular(factor, identity.to(dtype), upper=False).float() @ block
     return block
 
 
-def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    width = start.shape[1]
-    basis, block = start[:, :0], start
+def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the squared singular values, the axes and the rows' scores."""
+    block, width = start.T, start.shape[1]
+    basis, sizes = block[:0], [len(piece) for piece in pieces]
     images: list[Tensor] = []
     gram = start.new_zeros(0, 0, dtype=torch.float64)
-    for step in range(min(MOST_STEPS, size // width)):
+    for step in range(min(MOST_STEPS, min(sum(sizes), len(scale)) // width)):
         block = _orthonormal(block, basis)
-        basis = torch.cat([basis, block], 1)
-        scaled = block * scale[:, None]
-        image = [piece @ scaled for piece in pieces]
+        basis = torch.cat([basis, block])
+        scaled = block * scale
+        image = [piece @ scaled.T for piece in pieces]
         # Squaring in float64 keeps singular values down to float32's own precision.
         images.append(torch.cat(image).double())
         gram = torch.nn.functional.pad(gram, (0, width, 0, width))
@@ -84,6 +115,11 @@ def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor, size:
             squares, mixture = _top(gram, rank)
             turned = mixture[-width:].norm(dim=0)[squares > SMALLEST_AXIS**2 * squares[0]]
             if (turned < SETTLED).all():
-                return squares, basis.double() @ mixture
-        block = (torch.stack([part.T @ piece for piece, part in zip(pieces, image)]).sum(0) * scale).T
-    return _exact(torch.cat(pieces).double() * scale, rank)
+                return squares, (basis.T @ mixture.float()).double(), torch.cat(images, 1) @ mixture
+        block = torch.zeros_like(block)
+        for piece, part in zip(pieces, image):
+            block.addmm_(part.T, piece)
+        block *= scale
+    rows = torch.cat(pieces).double() * scale
+    squares, axes = _exact(rows, rank)
+    return squares, axes, rows @ axes

@@ -45,30 +45,33 @@ class Rectangle:
 
     def inner_products(self, names: Sequence[Hashable]) -> Tensor:
         """Returns the inner product of each pair of equally wide arrays, over all cells and columns."""
-        pairs = (_paired(self.arrays[a], self.arrays[b], self.valid) for a in names for b in names)
+        pairs = (paired(self.arrays[a], self.arrays[b], self.valid) for a in names for b in names)
         return torch.stack([torch.tensordot(a, b) for a, b in pairs]).view(len(names), len(names))
 
     def _multiply(self, left: Hashable, right: Hashable) -> Tensor:
-        a, b = _paired(self.arrays[left], self.arrays[right], self.valid)
+        a, b = paired(self.arrays[left], self.arrays[right], self.valid)
         return a.T @ b
 
 
-def _paired(a: Tensor, b: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns two matrices with as few rows as will do, whose products sum as those of the cells would."""
-    if a.shape[1] == 1:
-        return a[:, 0].expand(len(valid), -1), _summed_over_queries(b, valid)
-    if a.shape[0] == 1:
-        return _paired(a.transpose(0, 1), b.transpose(0, 1), valid.T)
-    if 1 in b.shape[:2]:
-        second, first = _paired(b, a, valid)
+def paired(a: Tensor, b: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns two matrices with as few rows as will do, whose products sum as those of the cells would.
+
+    Both are (..., contexts or 1, queries or 1, width), and one with a row a cell must be zero at missing cells.
+    """
+    if a.shape[-2] == 1:
+        return a[..., 0, :].expand(*valid.shape[:-1], -1), _summed_over_queries(b, valid)
+    if a.shape[-3] == 1:
+        return paired(a.transpose(-3, -2), b.transpose(-3, -2), valid.mT)
+    if 1 in b.shape[-3:-1]:
+        second, first = paired(b, a, valid)
         return first, second
-    return a.flatten(0, 1), b.flatten(0, 1)
+    return a.flatten(-3, -2), b.flatten(-3, -2)
 
 
 def _summed_over_queries(values: Tensor, valid: Tensor) -> Tensor:
-    """Returns (contexts, width). An array with a row a cell must be zero at missing cells."""
-    if values.shape[1] == 1:
-        return values[:, 0] * valid.sum(1, keepdim=True)
-    if values.shape[0] == 1:
-        return valid @ values[0]
-    return values.sum(1)
+    """Returns (..., contexts, width)."""
+    if values.shape[-2] == 1:
+        return values[..., 0, :] * valid.sum(-1, keepdim=True)
+    if values.shape[-3] == 1:
+        return valid @ values[..., 0, :, :]
+    return values.sum(-2)

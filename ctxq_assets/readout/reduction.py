@@ -1,169 +1,153 @@
 """Centre, standardise and project one array for many training sets, each from its own cells alone."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ctxq_assets.readout.basis import Basis, clamped, scale_of
+from ctxq_assets.readout.blocks import Blocks
 from ctxq_assets.readout.parallel import default_device, each
-from ctxq_assets.readout.pca import principal_axes
-from ctxq_assets.readout.splits import Cells, Layout
+from ctxq_assets.readout.pca import exact_axes, is_small, iterated_components
+from ctxq_assets.readout.splits import Cells, Layout, Split
 
-CONSTANT = 1e-6  # a dimension whose deviation is at most this share of its mean contributes nothing
-SKETCH_ROWS = 64
+BATCH_VALUES = {"cpu": 2**20, "cuda": 2**25}  # of the training rows that are reduced together
 
 
 @dataclass(frozen=True)
-class Basis:
-    """coordinates = ((x - mean) * scale) @ axes, all float64."""
+class Reduced:
+    """One array under one training set."""
 
-    mean: Tensor  # (width,)
-    scale: Tensor  # (width,)
-    axes: Tensor  # (width, rank)
-
-    def project(self, rows: Tensor) -> Tensor:
-        return ((rows.double() - self.mean) * self.scale) @ self.axes
+    basis: Basis
+    coordinates: Tensor  # (contexts or 1, queries or 1, rank), zero at missing cells
 
 
-def _scale(mean: Tensor, variance: Tensor, standardise: bool) -> Tensor:
-    if not standardise:
-        return torch.ones_like(mean)
-    deviation = variance.sqrt()
-    return torch.where(deviation > CONSTANT * mean.abs(), 1 / deviation, 0)
+@dataclass
+class _Problem:
+    """One weighting of the rows. On a complete grid, many training sets weigh a per-query part's rows alike."""
+
+    weights: np.ndarray  # (rows,), which sum to 1
+    keys: set[str] = field(default_factory=set)  # of those training sets
+    tests: list[Cells] = field(default_factory=list)
 
 
-def _clamped(rank: int, rows: int, width: int) -> int:
-    """Returns `rank`, or the number of axes that so many centred rows can span, if that is less."""
-    return max(1, min(rank, rows - 1, width))
+class PartRows:
+    """The targets or a part: (contexts or 1, queries or 1, width). A row's weight is its valid training cells."""
 
-
-class AxisRows:
-    """A part with one row a context or one a query, weighted by its valid training cells."""
-
-    def __init__(self, values: np.ndarray, layout: Layout, rank: int, standardise: bool = True) -> None:
-        self.layout, self.rank, self.shape, self.standardise = layout, rank, values.shape[:2], standardise
-        self.rows = torch.tensor(values).flatten(0, 1).nan_to_num().to(default_device(), torch.float64)
-        self.known: dict[bytes, Tensor] = {}
-
-    def _weights(self, train: Cells) -> np.ndarray:
-        counts = self.layout.mask(train).sum(1 if self.shape[1] == 1 else 0)
-        return counts / counts.sum()
-
-    def basis(self, train: Cells) -> Basis:
-        weights = torch.from_numpy(self._weights(train)).to(self.rows)
-        mean = weights @ self.rows
-        centred = ((self.rows - mean) * weights.sqrt()[:, None])[weights > 0]
-        scale = _scale(mean, centred.square().sum(0), self.standardise)
-        rank = _clamped(self.rank, *centred.shape)
-        return Basis(mean, scale, principal_axes([centred], scale, rank, lambda: centred))
-
-    def coordinates(self, train: Cells) -> Tensor:
-        key = self._weights(train).tobytes()  # on a complete grid, many training sets weigh the rows alike
-        if key not in self.known:
-            self.known[key] = self.basis(train).project(self.rows).float().view(*self.shape, -1)
-        return self.known[key]
-
-
-class CellRows:
-    """A part with one row a cell, sorted into blocks that a training set takes whole.
-
-    Each block is centred on its own mean once. A training set then costs no copy, and held-out blocks
-    cannot reach its basis, even through rounding.
-    """
-
-    def __init__(
-        self,
-        values: np.ndarray,
-        layout: Layout,
-        rank: int,
-        standardise: bool,
-        blocks: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, values: np.ndarray, layout: Layout, rank: int, standardise: bool) -> None:
         self.values, self.layout, self.rank, self.standardise = values, layout, rank, standardise
-        if blocks is None:
-            blocks = layout.query_fold * (layout.family_fold.max() + 1) + layout.family_fold[:, None]
-        cells = np.flatnonzero(layout.valid)
-        self.cells = cells[np.argsort(blocks.ravel()[cells], kind="stable")]
-        _, self.starts, self.block_of, self.sizes = np.unique(
-            blocks.ravel()[self.cells], return_index=True, return_inverse=True, return_counts=True
-        )
-        device, width = default_device(), values.shape[2]
-        self.rows = torch.empty(len(cells), width, device=device)
-        self.means = torch.empty(len(self.sizes), width, device=device, dtype=torch.float64)
-        self.squares = torch.empty_like(self.means)
-        self.marginals: list[list[tuple[np.ndarray, Tensor]]] = []
-        for block, (start, size) in enumerate(zip(self.starts, self.sizes)):
-            where = np.divmod(self.cells[start : start + size], layout.valid.shape[1])
-            rows = torch.from_numpy(values[where]).to(device, torch.float64)
-            self.means[block] = rows.mean(0)
-            self.rows[start : start + size] = rows.sub_(self.means[block])
-            self.squares[block] = rows.square_().sum(0)
-            self.marginals.append([_sums_by(labels, self.rows[start : start + size]) for labels in where])
+        self.per_cell = 1 not in values.shape[:2]
+        self._shared_axes = tuple(axis for axis in (0, 1) if values.shape[axis] == 1)
 
-    def basis(self, train: Cells) -> Basis:
-        mask = self.layout.mask(train)
-        inside = mask.ravel()[self.cells]
-        chosen = inside[self.starts]
-        if (inside != chosen[self.block_of]).any():
-            return CellRows(self.values, self.layout, self.rank, self.standardise, mask).basis(train)
-        sizes = torch.from_numpy(self.sizes[chosen]).to(self.means)
-        means = self.means[chosen]
-        mean = sizes @ means / sizes.sum()
-        between = (means - mean) * sizes.sqrt()[:, None]
-        variance = (self.squares[chosen].sum(0) + between.square().sum(0)) / sizes.sum()
-        scale = _scale(mean, variance, self.standardise)
-        runs = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
-        pieces = [*(self.rows[start:stop] for start, stop in runs), between]
-        rank = _clamped(self.rank, int(inside.sum()), len(scale))
-        axes = principal_axes(pieces, scale, rank, lambda: self._sketch(mask, chosen, between))
-        return Basis(mean, scale, axes)
+    def reduce(self, splits: Iterable[Split]) -> dict[str, Reduced]:
+        """Returns a result by the key of each training set. Cells that neither train nor test may be left at zero."""
+        problems: dict[bytes, _Problem] = {}
+        by_key: dict[str, _Problem] = {}
+        for split in splits:
+            if split.train.key not in by_key:
+                weights = self._weights(split.train)
+                by_key[split.train.key] = problems.setdefault(weights.tobytes(), _Problem(weights))
+            by_key[split.train.key].keys.add(split.train.key)
+            by_key[split.train.key].tests += split.test
 
-    def _sketch(self, mask: np.ndarray, chosen: np.ndarray, between: Tensor) -> Tensor:
-        """Context and query means hold most of the variance; a few whole rows stand for the rest."""
-        stack = [between.float()]
-        for axis in range(2):
-            counts = mask.sum(1 - axis)
-            sums = self.rows.new_zeros(len(counts), self.rows.shape[1])
-            for block in np.flatnonzero(chosen):
-                labels, block_sums = self.marginals[block][axis]
-                sums.index_add_(0, torch.from_numpy(labels).to(sums.device), block_sums)
-            stack.append(sums[counts > 0] / torch.from_numpy(counts[counts > 0, None]).to(sums).sqrt())
-        inside = np.flatnonzero(chosen[self.block_of])
-        sample = np.random.default_rng(0).permutation(inside)[:SKETCH_ROWS]
-        return torch.cat([*stack, self.rows[sample] * (0.1 * len(inside) / len(sample)) ** 0.5])
+        def reduce_batch(batch: list[_Problem]) -> dict[str, Reduced]:
+            results = (Reduced(basis, rows.view(*self.values.shape[:2], -1)) for basis, rows in self._solve(batch))
+            return {key: result for problem, result in zip(batch, results) for key in problem.keys}
 
-    def coordinates(self, train: Cells) -> Tensor:
-        return self.project(self.basis(train))
-
-    def project(self, basis: Basis) -> Tensor:
-        """Returns every cell's coordinates, (contexts, queries, rank), zero at missing cells."""
-        within = self.rows @ (basis.axes * basis.scale[:, None]).float()
-        grid = within.new_zeros(self.layout.valid.size, within.shape[1])
-        grid[self.cells] = within + basis.project(self.means).float()[self.block_of]
-        return grid.view(*self.layout.valid.shape, -1)
+        return {key: one for done in each(reduce_batch, self._batches(problems.values())) for key, one in done.items()}
 
     def distances(self, mean: Tensor, cells: Cells) -> np.ndarray:
         """Returns the squared distances of a rectangle's unreduced rows from `mean`."""
         rows = torch.from_numpy(self.values[cells.index]).to(mean)
-        return np.where(self.layout.valid[cells.index], (rows - mean).square_().sum(2).cpu().numpy(), 0)
+        return np.where(self.layout.valid[cells.index], rows.sub_(mean).square_().sum(2).cpu().numpy(), 0)
+
+    def _weights(self, train: Cells) -> np.ndarray:
+        counts = self.layout.mask(train).sum(self._shared_axes).ravel()
+        return counts / counts.sum()
+
+    def _batches(self, problems: Iterable[_Problem]) -> list[list[_Problem]]:
+        """Groups the small problems that have equally many rows, and prepares what the threads will share."""
+        by_size: dict[int, list[_Problem]] = {}
+        for problem in problems:
+            by_size.setdefault(np.count_nonzero(problem.weights), []).append(problem)
+        batches, width = [], self.values.shape[2]
+        for size, alike in sorted(by_size.items(), reverse=True):
+            most = 1
+            if is_small(size, width, self.rank):
+                most = max(1, BATCH_VALUES[default_device().type] // (size * width))
+            _ = self._blocks if self._takes_blocks(size) else self._precise_rows
+            batches += [alike[start : start + most] for start in range(0, len(alike), most)]
+        return batches
+
+    def _takes_blocks(self, size: int) -> bool:
+        return self.per_cell and not is_small(size, self.values.shape[2], self.rank)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        layout = self.layout
+        labels = layout.query_fold * (layout.family_fold.max() + 1) + layout.family_fold[:, None]
+        return Blocks(self.values, layout.valid, labels, self.rank, self.standardise)
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        return torch.tensor(self.values, device=default_device()).flatten(0, 1).nan_to_num_(0, 0, 0)
+
+    @cached_property
+    def _precise_rows(self) -> Tensor:
+        return self._rows.double()
+
+    def _solve(self, batch: Sequence[_Problem]) -> list[tuple[Basis, Tensor]]:
+        """Returns each problem's basis, and its coordinates: (rows, rank)."""
+        if not self._takes_blocks(np.count_nonzero(batch[0].weights)):
+            return self._solve_whole(np.stack([problem.weights for problem in batch]))
+        (problem,) = batch
+        valid = self.layout.valid
+        train, wanted = (problem.weights > 0).reshape(valid.shape), np.zeros_like(valid)
+        for test in problem.tests:
+            wanted[test.index] = True
+        blocks = self._blocks
+        if blocks.divides(train):
+            labels = np.where(train, 1 + self.layout.family_fold[:, None], 0)
+            blocks = Blocks(self.values, valid, labels, self.rank, self.standardise)
+        return [blocks.reduce(train, wanted)]
+
+    def _solve_whole(self, weights: np.ndarray) -> list[tuple[Basis, Tensor]]:
+        """Takes weights, (problems, rows), of which each row has equally many that are not zero."""
+        # A part with few rows is cheap in float64, and its smallest axes are all kept.
+        source = self._rows if self.per_cell else self._precise_rows
+        chosen = torch.from_numpy(np.nonzero(weights)[1]).to(source.device)
+        rows = source.index_select(0, chosen).view(len(weights), -1, source.shape[1])
+        shares = torch.from_numpy(weights[weights > 0]).to(source).view(len(weights), 1, -1)
+        # Less one of their own, the rows are small enough for float32 to find their mean.
+        origin = rows[:, :1].clone()
+        shift = shares @ rows.sub_(origin)
+        mean = origin.double() + shift
+        scale = scale_of(mean, shares @ rows.sub_(shift).square(), self.standardise)
+        rows.mul_(scale.to(rows))
+        if not self.per_cell:
+            rows.mul_(shares.sqrt().mT)
+        rank = clamped(self.rank, *rows.shape[1:])
+        if is_small(*rows.shape[1:], self.rank):
+            axes = exact_axes(rows, rank)
+        else:
+            axes = torch.stack([iterated_components([one], one.new_ones(one.shape[1]), rank, one).axes for one in rows])
+
+        scaled = axes.mT * scale
+        coordinates = ((scaled @ self._precise_rows.T).mT - mean @ scaled.mT).float()
+        if self.per_cell:
+            coordinates *= torch.from_numpy(self.layout.valid).to(coordinates).view(-1, 1)
+        return [(Basis(*basis), own) for *basis, own in zip(mean[:, 0], scale[:, 0], axes, coordinates.contiguous())]
 
 
-def _sums_by(labels: np.ndarray, rows: Tensor) -> tuple[np.ndarray, Tensor]:
-    distinct, position = np.unique(labels, return_inverse=True)
-    sums = rows.new_zeros(len(distinct), rows.shape[1])
-    return distinct, sums.index_add_(0, torch.from_numpy(position).to(rows.device), rows)
-
-
-def feature_rows(values: np.ndarray, layout: Layout, rank: int) -> AxisRows | CellRows:
-    if 1 in values.shape[:2]:
-        return AxisRows(values, layout, rank)
-    return CellRows(values, layout, rank, standardise=True)
-
-
-def reduce_feature(values: np.ndarray, layout: Layout, rank: int, sets: Iterable[Cells]) -> dict[str, Tensor]:
+def reduce_feature(values: np.ndarray, layout: Layout, rank: int, splits: Iterable[Split]) -> dict[str, Tensor]:
     """Returns a part's coordinates, (contexts or 1, queries or 1, rank), by the key of each training set."""
-    rows = feature_rows(values, layout, rank)
-    distinct = {train.key: train for train in sets}
-    return dict(zip(distinct, each(rows.coordinates, distinct.values())))
+    reduced = PartRows(values, layout, rank, standardise=True).reduce(splits)
+    return {key: one.coordinates for key, one in reduced.items()}
+
+
+def coordinates_of(parts: Mapping[str, Mapping[str, Reduced]]) -> dict[str, dict[str, Tensor]]:
+    """Returns the coordinates alone, by part and then by the key of the training set."""
+    return {part: {key: one.coordinates for key, one in by_set.items()} for part, by_set in parts.items()}

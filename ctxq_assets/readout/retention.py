@@ -8,9 +8,7 @@ import torch
 
 from ctxq_assets.readout.arms import Arm, Selection
 from ctxq_assets.readout.fold import FoldSolver, training_sets
-from ctxq_assets.readout.maps import weights_by_part
-from ctxq_assets.readout.reduction import CellRows, feature_rows
-from ctxq_assets.readout.solver import Setting
+from ctxq_assets.readout.reduction import PartRows, coordinates_of
 from ctxq_assets.readout.splits import Cells, Layout
 
 Activations = tuple[np.ndarray, Mapping[str, np.ndarray]]  # the targets, and the features by part
@@ -33,28 +31,27 @@ def carried_gains(
     """
     (targets, features), (other_targets, other_features) = first, second
     other = replace(layout, valid=~np.isnan(other_targets[..., 0]))
-    target_rows = CellRows(targets, layout, rank, standardise=False)
-    rows = {part: feature_rows(values, layout, rank) for part, values in features.items()}
+    folds = [fold for fold in layout.folds(regime) if other.count(fold.split.train)]
+    target_sets = PartRows(targets, layout, rank, standardise=False).reduce(fold.split for fold in folds)
+    parts = {
+        part: PartRows(features[part], layout, rank, standardise=True).reduce(splits)
+        for part, splits in training_sets(layout, folds, arms, selection).items()
+    }
+    coordinates = coordinates_of(parts)
     gains = {name: np.full(layout.valid.shape, np.nan) for name in arms}
-    for fold in layout.folds(regime):
+    for fold in folds:
         train, test = fold.split.train, fold.split.test[0]
-        if not other.count(train):
-            continue
-        sets = training_sets(layout, [fold], arms, selection)
-        coordinates = {part: {cells.key: rows[part].coordinates(cells) for cells in sets[part]} for part in sets}
-        solver = FoldSolver(Setting(layout, coordinates, regime, selection, torch.float64), fold, arms)
-        basis = target_rows.basis(train)
-        fit = solver.fit(target_rows.project(basis))
+        target = target_sets[train.key]
+        fit = FoldSolver(layout, [fold], coordinates, arms, selection, torch.float64).fit(target.coordinates[None])
 
-        actual = _centred(other_targets, other, train, test) @ basis.axes.cpu().numpy()
+        actual = _centred(other_targets, other, train, test) @ target.basis.axes.cpu().numpy()
         reduced = {}
-        for part in sets:
-            own = rows[part].basis(train)
+        for part, by_set in parts.items():
+            own = by_set[train.key].basis
             scaled_axes = (own.scale[:, None] * own.axes).cpu().numpy()
             reduced[part] = _centred(other_features[part], other, train, test) @ scaled_axes
-        for row, name in enumerate(arms):
-            weights = weights_by_part(solver, fit, row)
-            predicted = sum(reduced[part] @ matrix for part, matrix in weights.items())
+        for name, weights in zip(arms, fit.weights):
+            predicted = sum(reduced[part] @ matrix[0].cpu().numpy() for part, matrix in weights.items())
             # The axes are orthonormal, so this is the fall in squared error at full width.
             gains[name][test.index] = (predicted * (2 * actual - predicted)).sum(2)
     return {name: gain[:, layout.tested] for name, gain in gains.items()}

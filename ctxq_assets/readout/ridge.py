@@ -1,12 +1,15 @@
-"""Ridge for a batch of designs, at every penalty, in the eigenbasis of each design."""
+"""The ridge of one design on a batch of folds, at every penalty, in the design's eigenbasis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, combinations
+from itertools import combinations
 
 import torch
 from torch import Tensor
+
+from ctxq_assets.readout.arms import Design
+from ctxq_assets.readout.features import Features
 
 ORTHOGONAL = 1e-6  # the largest correlation between columns that float32 coordinates cannot resolve
 NULL_DIRECTION = 1e-13  # an eigenvalue under this share of the largest is rounding
@@ -14,54 +17,47 @@ NULL_DIRECTION = 1e-13  # an eigenvalue under this share of the largest is round
 
 @dataclass(frozen=True)
 class Moments:
-    """One batch of draws, as a ridge sees it."""
+    """Some draws, as one ridge sees them. Its predictions and the test targets are less the training mean."""
 
-    train: Tensor  # XᵀY on the training cells: (designs, columns, draws, outputs)
-    test: Tensor  # the same on the test cells, less the training mean
-    outer: Tensor  # `train` times its transpose: (designs, draws, columns * columns)
+    products: Tensor  # XᵀY on the training cells: (folds, columns, draws, outputs)
+    outer: Tensor  # that times its transpose: (folds, draws, columns * columns)
+    size: Tensor  # the squared length of the test predictions: (folds, draws, penalties)
+    agreement: Tensor  # their inner product with the test targets: (folds, draws, penalties)
+
+    @property
+    def excess(self) -> Tensor:
+        """The test error less that of predicting the training mean: (folds, draws, penalties)."""
+        return torch.add(self.size, self.agreement, alpha=-2)
 
 
 class Ridge:
-    """Minimises |Y - XW|² + penalty |W|².
+    """Minimises |Y - XW|² + penalty |W|² on `train`, and scores W on `tests`.
 
-    Args:
-        designs: for each, where its parts' columns are. The narrower ones are padded with the last column.
-        train, test: (cells, columns), float64. The last column is zero.
+    Attributes:
+        squares: the eigenvalues of XᵀX, (folds, columns).
+        rotation: its eigenvectors, or None where the columns are orthogonal already.
+        gains: 1 / (squares + penalty), (folds, penalties, columns).
     """
 
     def __init__(
-        self, designs: Sequence[Sequence[slice]], train: Tensor, test: Tensor, penalties: Tensor, dtype: torch.dtype
+        self, design: Design, train: Features, tests: Sequence[Features], penalties: Tensor, dtype: torch.dtype
     ) -> None:
-        listed = [[column for part in parts for column in range(part.start, part.stop)] for parts in designs]
-        width, padding = max(map(len, listed)), train.shape[1] - 1
-        self.columns = torch.tensor([own + [padding] * (width - len(own)) for own in listed], device=train.device)
-        self.penalties, self._train = penalties, train
-        self.rotation: Tensor | None = None  # None where the columns are already orthogonal
-        self.squares = train.square().sum(0)[self.columns]
-        if any(len(parts) > 1 for parts in designs):
-            self._diagonalise(designs)
+        self.design, self.train, self.tests, self.penalties = design, train, tests, penalties
+        self.squares = train.squares(design)
+        self.rotation: Tensor | None = None
+        if not all(_orthogonal(train, *pair) for pair in combinations(design, 2)):
+            self.squares, self.rotation = torch.linalg.eigh(train.gram(design, design))
         self.squares = self.squares * (self.squares > NULL_DIRECTION * self.squares.amax(1, keepdim=True))
-        self.test_rows = self._rows(test)  # (designs, cells, columns)
-        gains = (self.squares > 0)[:, None] / (self.squares[:, None] + penalties[:, None])
-        quadratic = gains[..., None] * (self.test_rows.mT @ self.test_rows)[:, None] * gains[:, :, None]
-        self.gains, self._quadratic = gains.to(dtype), quadratic.flatten(2).mT.to(dtype)
+        self.gains = ((self.squares > 0)[:, None] / (self.squares[:, None] + penalties[:, None])).to(dtype)
+        self._quadratic = (self.gains[..., None] * self.gains[:, :, None]).mul_(self.test_gram(self)[:, None])
         self._turn = None if self.rotation is None else self.rotation.mT.to(dtype)
 
-    def _diagonalise(self, designs: Sequence[Sequence[slice]]) -> None:
-        """A part's own columns are orthogonal, and on a complete grid so are a context's and a query's."""
-        gram = torch.diag_embed(self.squares)
-        for own, parts in zip(gram, designs):
-            ends = accumulate(part.stop - part.start for part in parts)
-            places = [slice(end - (part.stop - part.start), end) for part, end in zip(parts, ends)]
-            for i, j in combinations(range(len(parts)), 2):
-                own[places[j], places[i]] = self._train[:, parts[j]].T @ self._train[:, parts[i]]
-        lengths = self.squares.sqrt()
-        if (gram.tril(-1).abs() > ORTHOGONAL * lengths[:, None] * lengths[..., None]).any():
-            self.squares, self.rotation = torch.linalg.eigh(gram)
-
-    def _rows(self, rows: Tensor) -> Tensor:
-        by_design = torch.stack([rows.index_select(1, columns) for columns in self.columns])
-        return by_design if self.rotation is None else by_design @ self.rotation
+    def test_gram(self, other: "Ridge") -> Tensor:
+        """Returns AᵀB, for this design's test rows A and another's B, each in its own eigenbasis."""
+        gram = self.tests[0].gram(self.design, other.design)
+        for test in self.tests[1:]:
+            gram = gram + test.gram(self.design, other.design)
+        return other._rotated(self._rotated(gram.mT).mT).to(self.gains)
 
     @cached_property
     def inverse_lengths(self) -> Tensor:
@@ -69,27 +65,39 @@ class Ridge:
 
     @cached_property
     def left_vectors(self) -> Tensor:
-        """U of the training design's SVD: (designs, cells, columns)."""
-        return self._rows(self._train).mul_(self.inverse_lengths[:, None])
+        """U of the training design's SVD: (folds, cells, columns)."""
+        return self._rotated(self.train.rows(self.design)).mul_(self.inverse_lengths[:, None])
 
-    def moments(self, train: Tensor, test: Tensor) -> Moments:
-        """Takes each design's share of the products of all columns, which are (columns, draws, outputs)."""
-        train, test = self._select(train), self._select(test)
-        by_draw = train.transpose(1, 2).contiguous()
-        return Moments(train, test, (by_draw @ by_draw.mT).flatten(2))
+    def moments(self, train: Sequence[Tensor], test: Sequence[Tensor]) -> Moments:
+        """Takes each part's products with the targets, (folds, columns, draws, outputs)."""
+        products, tested = self._joined(train), self._joined(test)
+        by_draw = products.transpose(1, 2).flatten(0, 1)
+        outer = (by_draw @ by_draw.mT).view(len(products), products.shape[2], -1)
+        agreement = self.gains @ torch.linalg.vecdot(products, tested)
+        return Moments(products, outer, outer @ self._quadratic.flatten(2).mT, agreement.mT)
 
-    def _select(self, products: Tensor) -> Tensor:
-        chosen = products.index_select(0, self.columns.flatten()).unflatten(0, self.columns.shape)
-        return chosen if self._turn is None else (self._turn @ chosen.flatten(2)).view_as(chosen)
+    def weights(self, moments: Moments, choice: Tensor) -> Tensor:
+        """Returns W at each draw's chosen penalty, in the eigenbasis: (folds, columns, draws, outputs)."""
+        return self.gains.take_along_dim(choice[..., None], 1).mT[..., None] * moments.products
 
-    def excess(self, moments: Moments) -> Tensor:
-        """Returns the test error less that of predicting the training mean: (designs, draws, penalties)."""
-        agreement = torch.linalg.vecdot(moments.train, moments.test)
-        return moments.outer @ self._quadratic - 2 * (self.gains @ agreement).mT
+    def by_part(self, weights: Tensor) -> dict[str, Tensor]:
+        """Takes W in the eigenbasis, (folds, columns, outputs), and returns it on each part's own coordinates."""
+        if self.rotation is not None:
+            weights = self.rotation @ weights
+        return dict(zip(self.design, weights.split([self.train.values(part).shape[3] for part in self.design], 1)))
 
-    def weights(self, moments: Moments, design: int, choice: Tensor) -> Tensor:
-        """Returns (columns, draws, outputs), in the eigenbasis, at each draw's chosen penalty."""
-        return self.gains[design, choice].T[..., None] * moments.train[design]
+    def _rotated(self, rows: Tensor) -> Tensor:
+        return rows if self.rotation is None else rows @ self.rotation
+
+    def _joined(self, products: Sequence[Tensor]) -> Tensor:
+        joined = products[0] if len(products) == 1 else torch.cat(list(products), 1)
+        return joined if self._turn is None else (self._turn @ joined.flatten(2)).view_as(joined)
+
+
+def _orthogonal(train: Features, first: str, second: str) -> bool:
+    """A part's own columns are orthogonal, and on a complete grid so are a context's and a query's."""
+    limit = ORTHOGONAL**2 * train.squares((first,))[..., None] * train.squares((second,))[:, None]
+    return bool((train.gram((first,), (second,)).square() <= limit).all())
 
 
 def lowest(errors: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from ctxq_assets.readout.evaluation import evaluate
 from ctxq_assets.readout.parallel import default_device
-from ctxq_assets.readout.pca import EXACT_UP_TO, principal_axes
+from ctxq_assets.readout.pca import EXACT_UP_TO, iterated_components
 from ctxq_resources.gates import Gate, require
 
 TOLERANCE = 1e-4
@@ -118,7 +118,7 @@ def _pca_error() -> float:
     scatter = (rows * scale).T @ (rows * scale)
     spectrum = np.linalg.eigvalsh(scatter)[::-1][:rank]
     on_device = torch.from_numpy(rows).to(default_device())
-    found = principal_axes(on_device.chunk(2), on_device.new_tensor(scale), rank, lambda: on_device[:32])
-    axes = found.cpu().numpy()
+    found = iterated_components(on_device.chunk(2), on_device.new_tensor(scale), rank, on_device[:32])
+    axes = found.axes.cpu().numpy()
     whitened = axes / np.sqrt(spectrum)
     return float(np.abs(np.array([whitened.T @ scatter @ whitened, axes.T @ axes]) - np.eye(rank)).max())

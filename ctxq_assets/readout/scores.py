@@ -1,20 +1,24 @@
 """Pool the folds of a regime: per-cell errors of the observed fits, and the skill of each permuted draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ctxq_assets.readout.arms import Arm, Selection
+from ctxq_assets.readout.arms import LADDER, Arm, Selection, parts_of
 from ctxq_assets.readout.draws import PermutedTargets
-from ctxq_assets.readout.fold import FoldSolver
-from ctxq_assets.readout.parallel import each
+from ctxq_assets.readout.features import stacked
+from ctxq_assets.readout.fold import Coordinates, FoldSolver, splits_inside
+from ctxq_assets.readout.parallel import default_device, each
 from ctxq_assets.readout.permutations import Permutations
-from ctxq_assets.readout.reduction import CellRows
-from ctxq_assets.readout.solver import Coordinates, Setting
-from ctxq_assets.readout.splits import Fold, Layout
+from ctxq_assets.readout.reduction import PartRows
+from ctxq_assets.readout.splits import Fold, Layout, Split
+
+FOLD_VALUES = {"cpu": 2**17, "cuda": 2**20}  # of one part's coordinates, over a batch of folds
+DRAW_VALUES = {"cpu": 2**23, "cuda": 2**27}  # of the arrays that the draws of one call make
+FEWEST_OUTPUTS = 16  # with fewer, the size of a draw's arrays no longer falls
 
 
 @dataclass(frozen=True)
@@ -30,17 +34,16 @@ class Scores:
     mixture: np.ndarray  # a blend's two weights: (arms, folds, 2)
 
 
-def reduce_targets(rows: CellRows, folds: list[Fold]) -> tuple[dict[str, Tensor], np.ndarray]:
+def reduce_targets(rows: PartRows, folds: Sequence[Fold]) -> tuple[dict[str, Tensor], np.ndarray]:
     """Returns coordinates by training set, and each tested cell's unreduced squared distance from its mean."""
-    ambient = np.zeros(rows.layout.valid.shape)
-
-    def reduce(fold: Fold) -> tuple[str, Tensor]:
-        basis, test = rows.basis(fold.split.train), fold.split.test[0]
-        ambient[test.index] = rows.distances(basis.mean, test)
-        return fold.split.train.key, rows.project(basis)
-
-    coordinates = dict(each(reduce, folds))
-    return coordinates, ambient[:, rows.layout.tested]
+    layout = rows.layout
+    # A draw can move any cell's target into a fold, so all of them are projected.
+    reduced = rows.reduce([Split(fold.split.train, (layout.whole,)) for fold in folds])
+    ambient = np.zeros(layout.valid.shape)
+    for fold in folds:
+        test = fold.split.test[0]
+        ambient[test.index] = rows.distances(reduced[fold.split.train.key].basis.mean, test)
+    return {key: one.coordinates for key, one in reduced.items()}, ambient[:, layout.tested]
 
 
 @dataclass(frozen=True)
@@ -54,49 +57,61 @@ class Readout:
     arms: Mapping[str, Arm]
     selection: Selection
 
-    def solver(self, fold: Fold, dtype: torch.dtype) -> FoldSolver:
-        return FoldSolver(Setting(self.layout, self.coordinates, fold.regime, self.selection, dtype), fold, self.arms)
+    def batches(self) -> list[list[int]]:
+        """Returns the numbers of the folds that are solved together. Small ones share the cost of each call."""
+        alike: dict[int, list[int]] = {}
+        for number, fold in enumerate(self.folds):
+            alike.setdefault(len(splits_inside(self.layout, fold, self.arms, self.selection)), []).append(number)
+        first = self.folds[0].split.train.key
+        rank = max(self.coordinates[part][first].shape[2] for part in parts_of(self.arms.values()))
+        most = max(1, FOLD_VALUES[default_device().type] // (self.layout.valid.size * rank))
+        return [batch.tolist() for own in alike.values() for batch in np.array_split(own, -(-len(own) // most))]
+
+    def solver(self, batch: Sequence[int], dtype: torch.dtype) -> FoldSolver:
+        folds = [self.folds[number] for number in batch]
+        return FoldSolver(self.layout, folds, self.coordinates, self.arms, self.selection, dtype)
 
     @torch.inference_mode()
     def fit(self) -> Scores:
-        shape = self.layout.valid.shape
-        ss_res, predicted = np.zeros((2, len(self.arms), *shape))
-        ss_tot, actual = np.zeros((2, *shape))
+        """Returns the observed fit."""
+        arms, folds, cells = len(self.arms), len(self.folds), self.layout.valid.size
+        ss_res, predicted = np.zeros((2, arms, cells + 1))  # missing cells land in the last place
+        ss_tot, actual = np.zeros((2, cells + 1))
+        penalty, ladder, mixture = (np.empty((arms, folds, *more)) for more in ((), (len(LADDER),), (2,)))
 
-        def fit_fold(fold: Fold) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            fit = self.solver(fold, torch.float64).fit(self.targets[fold.split.train.key])
-            contexts, queries = fold.split.test[0].index
+        def fit_batch(batch: list[int]) -> None:
+            fit = self.solver(batch, torch.float64).fit(self._targets(batch))
+            tested = fit.positions.cpu().numpy()
+            ss_res[:, tested] = (fit.predictions - fit.actual).square_().sum(3).cpu().numpy()
+            predicted[:, tested] = fit.predictions[..., 0].cpu().numpy()
+            ss_tot[tested] = fit.actual.square().sum(2).cpu().numpy()
+            actual[tested] = fit.actual[..., 0].cpu().numpy()
+            for whole, own in ((penalty, fit.penalty), (ladder, fit.ladder), (mixture, fit.mixture)):
+                whole[:, batch] = own.cpu().numpy()
 
-            def as_grid(cells: Tensor) -> np.ndarray:
-                return cells.unflatten(-1, (contexts.size, queries.size)).cpu().numpy()
+        def as_grid(values: np.ndarray) -> np.ndarray:
+            return values[..., :-1].reshape(*values.shape[:-1], *self.layout.valid.shape)[..., self.layout.tested]
 
-            ss_res[:, contexts, queries] = as_grid((fit.predictions - fit.actual).square().sum(2))
-            predicted[:, contexts, queries] = as_grid(fit.predictions[..., 0])
-            ss_tot[contexts, queries] = as_grid(fit.actual.square().sum(1))
-            actual[contexts, queries] = as_grid(fit.actual[:, 0])
-            return fit.penalty, fit.ladder, fit.mixture
-
-        penalty, ladder, mixture = (np.stack(values, 1) for values in zip(*each(fit_fold, self.folds)))
-        tested = ..., self.layout.tested
-        return Scores(
-            ss_res[tested], ss_tot[tested], predicted[tested], actual[tested], penalty, ladder.sum(1), mixture
-        )
+        each(fit_batch, self.batches())
+        grids = as_grid(ss_res), as_grid(ss_tot), as_grid(predicted), as_grid(actual)
+        return Scores(*grids, penalty, ladder.sum(1), mixture)
 
     @torch.inference_mode()
     def null(self, permutations: Permutations) -> np.ndarray:
         """Returns the skill of each arm in each draw: (arms, draws)."""
         if not len(permutations):
             return np.zeros((len(self.arms), 0))
-        targets = [self.targets[fold.split.train.key] for fold in self.folds]
-        permuted = PermutedTargets(self.layout.valid, self.folds, targets, permutations)
+        permuted = PermutedTargets(self.layout.valid, self.folds, self._targets(range(len(self.folds))), permutations)
+        table = permuted.unmoved.table
 
-        def draw_fold(index: int) -> tuple[np.ndarray, np.ndarray]:
-            solver = self.solver(self.folds[index], torch.float32)
+        def draw_batch(batch: list[int]) -> tuple[np.ndarray, np.ndarray]:
+            solver = self.solver(batch, torch.float32)
             excess, total = np.empty((len(self.arms), len(permutations))), np.empty(len(permutations))
-            size = min(solver.batch_size, len(permutations))
+            size = DRAW_VALUES[table.device.type] // (solver.values_a_draw * max(FEWEST_OUTPUTS, table.shape[1]))
+            size = int(np.clip(size, 2, len(permutations)))
             while True:
                 try:
-                    for numbers, draws in permuted.batches(index, size):
+                    for numbers, draws in permuted.batches(batch, size):
                         excess[:, numbers], total[numbers] = (values.cpu().numpy() for values in solver.errors(draws))
                     return excess, total
                 except torch.OutOfMemoryError:
@@ -104,6 +119,9 @@ class Readout:
                         raise
                     size //= 2
 
-        excess, total = (np.sum(values, 0) for values in zip(*each(draw_fold, range(len(self.folds)))))
+        excess, total = (np.sum(values, 0) for values in zip(*each(draw_batch, self.batches())))
         # With missing cells, a draw of a sparse trait can lose all its variance. It then has no skill.
         return -excess / np.where(total > 0, total, np.inf)
+
+    def _targets(self, batch: Sequence[int]) -> Tensor:
+        return stacked([self.targets[self.folds[number].split.train.key] for number in batch])

@@ -1,4 +1,4 @@
-"""Fit many designs on one split for a batch of draws, each draw choosing its own penalty."""
+"""Fit many designs on one split of a batch of folds, with each draw choosing its own penalty."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,131 +6,129 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ctxq_assets.readout.arms import LADDER, Design, Selection, parts_of, penalties_for
-from ctxq_assets.readout.draws import Draws
-from ctxq_assets.readout.features import Features, kind_of
+from ctxq_assets.readout.arms import LADDER, Design, Selection, penalties_for
+from ctxq_assets.readout.draws import Draws, Sums
+from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.press import Press
 from ctxq_assets.readout.query_groups import choose_by_query_groups
 from ctxq_assets.readout.ridge import Moments, Ridge, lowest
-from ctxq_assets.readout.splits import Layout, Split
-
-Coordinates = Mapping[str, Mapping[str, Tensor]]  # by part, then by the key of the training set
-NARROW = 32  # designs up to this wide share a batch, since padding them costs less than another call
-
-
-@dataclass(frozen=True)
-class Setting:
-    layout: Layout
-    coordinates: Coordinates
-    regime: str
-    selection: Selection
-    dtype: torch.dtype
 
 
 @dataclass(frozen=True)
 class Solution:
-    """One batch of draws on one split. Each list has an entry for each ridge, but `inner`, for each inner split."""
+    """Some draws on one split."""
 
-    mean: Tensor  # the training mean: (draws, outputs)
-    total: Tensor  # the test error of predicting it: (draws,)
-    moments: list[Moments]
-    excess: list[Tensor]
-    choice: list[Tensor]  # the index of each design's penalty: (designs, draws)
-    inner: list[list[Moments]]
+    mean: Tensor  # the training mean: (folds, draws, outputs)
+    moments: dict[Design, Moments]
 
 
 class SplitRidges:
-    """The ridges of many designs on one split, in batches of like width."""
+    """The ridges of many designs on one split. `regions` numbers its training set and then its test sets."""
 
-    def __init__(self, setting: Setting, split: Split, designs: Sequence[Design]) -> None:
-        coordinates = {part: setting.coordinates[part][split.train.key] for part in parts_of(designs)}
-        self.train = Features(setting.layout, split.train, coordinates, setting.dtype)
-        self.tests = [Features(setting.layout, cells, coordinates, setting.dtype) for cells in split.test]
-        test_rows = torch.cat([test.rows for test in self.tests])
-        self._test_sums = test_rows.sum(0).to(setting.dtype)[:, None, None]
-        self.penalties = test_rows.new_tensor(penalties_for(setting.selection))
+    def __init__(
+        self,
+        features: Sequence[Features],
+        regions: Sequence[int],
+        designs: Sequence[Design],
+        selection: Selection,
+        dtype: torch.dtype,
+    ) -> None:
+        self.regions, self.selection = regions, selection
+        self.train, *self.tests = (features[region] for region in regions)
+        self.penalties = self.train.count.new_tensor(penalties_for(selection))
+        self.ridges = {design: Ridge(design, self.train, self.tests, self.penalties, dtype) for design in designs}
+        self._test_sums = {
+            kind: torch.stack([test.sums[kind] for test in self.tests]).sum(0).to(dtype) for kind in self.train.stacks
+        }
+        self._test_grams: dict[tuple[Design, Design], Tensor] = {}
+        self._press: dict[Design, Press] = {}
 
-        batches: dict[tuple[int, bool], list[Design]] = {}
+    def solve(self, sums: Sequence[Sums]) -> Solution:
+        """Takes the sums of all regions, and uses up those of its own test sets."""
+        train, test, *more = (sums[region] for region in self.regions)
+        mean = train.total / self.train.count[:, None, None].to(train.total)
+        for kind, products in test.products.items():
+            products.addcmul_(self._test_sums[kind][..., None, None], mean[:, None], value=-1)
+            for other in more:
+                products += other.products[kind]
+
+        def by_part(found: Sums, design: Design) -> list[Tensor]:
+            return [found.products[kind][:, columns] for kind, columns in map(self.train.places.__getitem__, design)]
+
+        moments = {
+            design: ridge.moments(by_part(train, design), by_part(test, design))
+            for design, ridge in self.ridges.items()
+        }
+        return Solution(mean, moments)
+
+    def test_gram(self, first: Design, second: Design) -> Tensor:
+        """Returns AᵀB, for two designs' test rows, each in its own eigenbasis."""
+        if (first, second) not in self._test_grams:
+            self._test_grams[first, second] = self.ridges[first].test_gram(self.ridges[second])
+        return self._test_grams[first, second]
+
+    def choose(self, draws: Draws, solution: Solution) -> dict[Design, Tensor]:
+        """Returns the index of each design's penalty, (folds, draws), under any rule but `nested`."""
+        if self.selection == "press":
+            self._press = self._press or {design: Press(ridge) for design, ridge in self.ridges.items()}
+            norms = draws.row_norms(self.train)
+            return {
+                design: press.choose(draws, norms, solution.moments[design], solution.mean)
+                for design, press in self._press.items()
+            }
+        if self.selection == "query_groups":
+            return {design: choose_by_query_groups(ridge, draws) for design, ridge in self.ridges.items()}
+        fixed = penalties_for(self.selection).index(self.selection)
+        return dict.fromkeys(self.ridges, torch.full(solution.mean.shape[:2], fixed, device=solution.mean.device))
+
+
+class InnerRidges(SplitRidges):
+    """One inner split of `nested`, which needs only each design's error.
+
+    On a complete grid, a context's part and a query's do not change each other's weights, and their test predictions
+    overlap only in their means. So the error of the two stitched together follows from their own ridges.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Features],
+        regions: Sequence[int],
+        designs: Sequence[Design],
+        blended: Sequence[Design],
+        dtype: torch.dtype,
+    ) -> None:
+        train, test = (features[region] for region in regions)
+        fitted = list(blended)
         for design in designs:
-            width = max(NARROW, sum(coordinates[part].shape[2] for part in design))
-            # Only a per-cell part beside another needs a rotation on a complete grid, so those are batched apart.
-            rotated = len(design) > 1 and any(kind_of(coordinates[part]) == "cell" for part in design)
-            batches.setdefault(((width - 1).bit_length(), rotated), []).append(design)
-        self.slot = {design: (i, j) for i, batch in enumerate(batches.values()) for j, design in enumerate(batch)}
-        self.ridges = []
-        for batch in batches.values():
-            columns = [[self.train.columns[part] for part in design] for design in batch]
-            self.ridges.append(Ridge(columns, self.train.rows, test_rows, self.penalties, setting.dtype))
-
-    def moments(self, draws: Draws) -> tuple[Tensor, Tensor, list[Moments]]:
-        """Returns the training mean, the sum of the test targets, and each ridge's moments."""
-        train = draws.sums(self.train)
-        tests = [draws.sums(features) for features in self.tests]
-        mean = train.total / self.train.count
-        test_products = tests[0].products.addcmul_(self._test_sums, mean, value=-1)
-        for more in tests[1:]:
-            test_products += more.products
-        moments = [ridge.moments(train.products, test_products) for ridge in self.ridges]
-        return mean, torch.stack([sums.total for sums in tests]).sum(0), moments
-
-    def weights(self, moments: Sequence[Moments], design: Design, choice: Tensor) -> Tensor:
-        """Returns a design's weights at each draw's penalty, in its eigenbasis: (columns, draws, outputs)."""
-        i, j = self.slot[design]
-        return self.ridges[i].weights(moments[i], j, choice)
-
-    def test_rows(self, design: Design) -> Tensor:
-        """Returns a design's test cells in its eigenbasis: (cells, columns)."""
-        i, j = self.slot[design]
-        return self.ridges[i].test_rows[j]
-
-
-class Solver(SplitRidges):
-    """The ridges of one split, with the means to choose their penalties."""
-
-    def __init__(self, setting: Setting, split: Split, designs: Sequence[Design]) -> None:
-        super().__init__(setting, split, designs)
-        self.selection = setting.selection
-        self.press: list[Press] = []
-        self.inner: list[SplitRidges] = []
-        if self.selection == "press":
-            self.press = [Press(ridge, self.train) for ridge in self.ridges]
-        if self.selection == "nested":
-            splits = setting.layout.inner_splits(split.train, setting.regime)
-            self.inner = [SplitRidges(setting, inner, designs) for inner in splits]
-
-    def solve(self, draws: Draws) -> Solution:
-        mean, test_sum, moments = self.moments(draws)
-        excess = [ridge.excess(own) for ridge, own in zip(self.ridges, moments)]
-        total = sum(draws.row_norms(test).sum(0) + test.count * mean.square().sum(1) for test in self.tests)
-        total = total - 2 * (mean * test_sum).sum(1)
-        inner = [split.moments(draws)[2] for split in self.inner]
-        if self.selection == "press":
-            choice = [press.choose(draws, own, mean) for press, own in zip(self.press, moments)]
-        elif self.selection == "query_groups":
-            choice = [choose_by_query_groups(ridge, self.train, draws) for ridge in self.ridges]
-        elif self.selection == "nested":
-            choice = self._choose_by_inner_splits(inner, excess)
-        else:
-            fixed = penalties_for(self.selection).index(self.selection)
-            choice = [torch.full(errors.shape[:2], fixed, device=errors.device) for errors in excess]
-        return Solution(mean, total, moments, excess, choice, inner)
-
-    def _choose_by_inner_splits(self, inner: Sequence[Sequence[Moments]], like: Sequence[Tensor]) -> list[Tensor]:
-        # An inner split has fewer rows, so its designs can be narrower and batched otherwise.
-        pooled = [torch.zeros_like(errors) for errors in like]
-        for split, moments in zip(self.inner, inner):
-            excess = [ridge.excess(own) for ridge, own in zip(split.ridges, moments)]
-            for design, (i, j) in self.slot.items():
-                inner_i, inner_j = split.slot[design]
-                pooled[i][j] += excess[inner_i][inner_j]
-        return [lowest(errors[..., : len(LADDER)]) for errors in pooled]
-
-    def choice(self, solution: Solution, design: Design) -> Tensor:
-        """Returns the index of a design's penalty in each draw."""
-        i, j = self.slot[design]
-        return solution.choice[i][j]
+            kinds = sorted(train.places[part][0] for part in design)
+            if kinds == ["context", "query"] and train.is_complete and test.is_complete:
+                fitted += [(part,) for part in design]
+            else:
+                fitted.append(design)
+        super().__init__(features, regions, list(dict.fromkeys(fitted)), "nested", dtype)
 
     def excess(self, solution: Solution, design: Design) -> Tensor:
-        """Returns a design's test error less the training mean's, at every penalty: (draws, penalties)."""
-        i, j = self.slot[design]
-        return solution.excess[i][j]
+        """Returns a design's test error less the training mean's: (folds, draws, penalties)."""
+        if design in self.ridges:
+            return solution.moments[design].excess
+        first, second = (self._summed_predictions(solution, part) for part in design)
+        overlap = torch.linalg.vecdot(first, second).mT / self.tests[0].count[:, None, None].to(first)
+        return solution.moments[design[:1]].excess + solution.moments[design[1:]].excess + 2 * overlap
+
+    def _summed_predictions(self, solution: Solution, part: str) -> Tensor:
+        """Returns the sum of a part's own test predictions: (folds, penalties, draws, outputs)."""
+        kind, columns = self.train.places[part]
+        gains, products = self.ridges[(part,)].gains, solution.moments[(part,)].products
+        summed = (gains * self.tests[0].sums[kind][:, None, columns]).to(gains) @ products.flatten(2)
+        return summed.unflatten(2, products.shape[2:])
+
+
+def choose_by_inner_splits(inner: Mapping[InnerRidges, Solution], outer: Solution) -> dict[Design, Tensor]:
+    """Returns the index of the penalty with the lowest pooled error: (folds, draws), by design."""
+    choices = {}
+    for design, moments in outer.moments.items():
+        pooled = torch.zeros_like(moments.size)
+        for split, solution in inner.items():
+            pooled += split.excess(solution, design)
+        choices[design] = lowest(pooled[..., : len(LADDER)])
+    return choices

@@ -1,7 +1,7 @@
 """Which cells train and which test: the regimes' folds, and the splits inside a training set."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -69,6 +69,9 @@ class Layout:
     group: np.ndarray  # (queries,)
     query_fold: np.ndarray  # (queries,)
     transfer_queries: int = 0
+    # Every layer asks for the same splits.
+    _folds: dict[str, list[Fold]] = field(default_factory=dict, init=False, repr=False)
+    _inner_splits: dict[tuple[str, str], list[Split]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -85,6 +88,10 @@ class Layout:
         test_only = valid.shape[1] - len(fold)
         fold = np.concatenate([fold, np.full(test_only, fold.max() + 1)])
         return cls(valid, family, deal_families(family, family_folds), group, fold, test_only)
+
+    @cached_property
+    def whole(self) -> Cells:
+        return Cells(np.arange(len(self.family)), np.arange(len(self.group)))
 
     @property
     def tested(self) -> slice:
@@ -107,6 +114,17 @@ class Layout:
 
     def folds(self, regime: str) -> list[Fold]:
         """Returns those folds of a regime that have a cell to test."""
+        if regime not in self._folds:
+            self._folds[regime] = self._find_folds(regime)
+        return list(self._folds[regime])
+
+    def inner_splits(self, train: Cells, regime: str) -> list[Split]:
+        """Returns the splits of `nested`. Each holds out, from a training set, what the regime holds out."""
+        if (train.key, regime) not in self._inner_splits:
+            self._inner_splits[train.key, regime] = self._find_inner_splits(train, regime)
+        return list(self._inner_splits[train.key, regime])
+
+    def _find_folds(self, regime: str) -> list[Fold]:
         family_folds: list[int | None] = np.unique(self.family_fold).tolist()
         query_folds: list[int | None] = np.unique(self.query_fold).tolist()
         if self.transfer_queries:
@@ -115,9 +133,8 @@ class Layout:
             query_folds = [None]
         if regime == "unseen_query":
             family_folds = [None]
-        whole = Cells(np.arange(len(self.family)), np.arange(len(self.query_fold)))
         folds = [
-            Fold(regime, family_fold, query_fold, self._hold_out(whole, family_fold, query_fold))
+            Fold(regime, family_fold, query_fold, self._hold_out(self.whole, family_fold, query_fold))
             for query_fold in query_folds
             for family_fold in family_folds
         ]
@@ -126,8 +143,7 @@ class Layout:
             raise InputError(f"too many cells are missing: a fold of `{regime}` has nothing to train on")
         return folds
 
-    def inner_splits(self, train: Cells, regime: str) -> list[Split]:
-        """Returns the splits of `nested`. Each holds out, from a training set, what the regime holds out."""
+    def _find_inner_splits(self, train: Cells, regime: str) -> list[Split]:
         family_folds = np.unique(self.family_fold[train.contexts])
         query_folds = np.unique(self.query_fold[train.queries])
         count = min(INNER_SPLITS, len(query_folds))

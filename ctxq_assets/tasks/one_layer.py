@@ -8,11 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from ctxq_assets.readout.arms import Arm, Selection, parts_of
+from ctxq_assets.readout.basis import Basis
 from ctxq_assets.readout.direct import DirectPath
 from ctxq_assets.readout.fold import training_sets
 from ctxq_assets.readout.maps import FittedMap, fit_map
 from ctxq_assets.readout.novelty import novelty_limit
-from ctxq_assets.readout.reduction import reduce_feature
+from ctxq_assets.readout.reduction import PartRows, Reduced, coordinates_of
 from ctxq_assets.readout.splits import Cells, Fold, Layout, Split
 from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_assets.tasks.grid import TARGET
@@ -29,7 +30,7 @@ class OneLayer:
         self.layout = self.joint.layout
         self.arms = {name: as_arm(spec.parts, spec.blend) for name, spec in order.arms.items()}
         self._features: dict[str, np.ndarray] = {}
-        self._coordinates: dict[tuple[str, bytes], dict[str, Tensor]] = {}
+        self._reduced: dict[tuple[str, bytes], dict[str, Reduced]] = {}
 
     @cached_property
     def targets(self) -> np.ndarray:
@@ -50,12 +51,12 @@ class OneLayer:
         self, layout: Layout, folds: Sequence[Fold], arms: Mapping[str, Arm], selection: Selection
     ) -> dict[str, dict[str, Tensor]]:
         """Returns each part's principal components on the training sets of these folds. None is computed twice."""
-        found = {}
-        for part, sets in training_sets(layout, folds, arms, selection).items():
-            known = found[part] = self._coordinates.setdefault((part, layout.valid.tobytes()), {})
-            if missing := [cells for cells in sets if cells.key not in known]:
-                known |= reduce_feature(self.features([part])[part], layout, self.order.fit.rank, missing)
-        return found
+        sets = training_sets(layout, folds, arms, selection)
+        return coordinates_of({part: self._reduce(part, layout, [s.train for s in sets[part]]) for part in sets})
+
+    def basis(self, part: str, layout: Layout, train: Cells) -> Basis:
+        """Returns the very basis that `coordinates` has for a training set."""
+        return self._reduce(part, layout, [train])[train.key].basis
 
     def direct_path(self, folds: Sequence[Fold], arms: Mapping[str, Arm]) -> DirectPath:
         coordinates = self.coordinates(self.layout, folds, arms, "nested")
@@ -68,5 +69,14 @@ class OneLayer:
         fitted = fit_map(self.targets, features, arms[name], self.layout, fit.rank, fit.selection, fold.split.train)
         if direct:
             fits = self.direct_path([fold], arms).fit(arms, fold.split.train, fold.regime)
-            fitted = fitted.with_direct_path(fits[name])
+            bases = {part: self.basis(part, self.layout, fold.split.train) for part in features}
+            fitted = fitted.with_direct_path(fits[name], bases)
         return replace(fitted, novelty_limits={part: novelty_limit(x, self.layout) for part, x in features.items()})
+
+    def _reduce(self, part: str, layout: Layout, sets: Sequence[Cells]) -> dict[str, Reduced]:
+        known = self._reduced.setdefault((part, layout.valid.tobytes()), {})
+        if missing := [Split(train, (layout.whole,)) for train in sets if train.key not in known]:
+            known |= PartRows(self.features([part])[part], layout, self.order.fit.rank, standardise=True).reduce(
+                missing
+            )
+        return known

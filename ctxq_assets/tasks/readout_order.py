@@ -40,8 +40,8 @@ class ReadoutOrder(Spec):
 
     @property
     def footing(self) -> str:
-        """Returns a key that two orders share if they differ only in their arms, and so can share work."""
-        return digest(self.surface.model_dump(), self.fit.for_any_layer | {"arms": None}, self._null_settings)
+        """Returns a key that two orders share if they differ only in their arms and nulls, and so can share work."""
+        return digest(self.surface.model_dump(), self.fit.for_any_layer | {"arms": None})
 
     def fit_shelf(self, store: Store) -> Shelf:
         return self._shelf(store, "fits")
@@ -50,7 +50,7 @@ class ReadoutOrder(Spec):
         return self._shelf(store, "rules")
 
     def null_shelf(self, store: Store) -> Shelf:
-        return self._shelf(store, "nulls", self._null_settings)
+        return self._shelf(store, "nulls", self.nulls.model_dump() if self.nulls else None)
 
     def unfitted(self, store: Store) -> set[int]:
         done = {int(layer) for layer in self.fit_shelf(store).whole()}
@@ -62,10 +62,6 @@ class ReadoutOrder(Spec):
         if self.nulls is None:
             return set()
         return set(self.layers) - {int(layer) for layer in self.null_shelf(store).whole()}
-
-    @property
-    def _null_settings(self) -> dict[str, object] | None:
-        return self.nulls.model_dump() if self.nulls else None
 
     def _shelf(self, store: Store, kind: str, *more: object) -> Shelf:
         return Shelf(store, kind, self.version, self.fit.for_any_layer, self.surface.model_dump(), self.parts, *more)

@@ -1,26 +1,22 @@
-"""Fit, and draw nulls for, whichever layers the store lacks. One layer is in memory at a time."""
+"""Fit, and draw nulls for, whichever layers the store lacks. Of a large grid, one layer is in memory at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
-from itertools import groupby
-from typing import Any
+from itertools import product
+from threading import Lock
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ctxq_assets.readout.arms import LADDER, RULES, Blend, Selection
-from ctxq_assets.readout.fold import training_sets
-from ctxq_assets.readout.parallel import computing_on, default_device
+from ctxq_assets.readout.arms import LADDER, RULES, Blend
+from ctxq_assets.readout.parallel import computing_on, each
 from ctxq_assets.readout.permutations import draw_permutations
-from ctxq_assets.readout.reduction import CellRows, reduce_feature
 from ctxq_assets.readout.ridge_gate import ridge_gate
-from ctxq_assets.readout.scores import Readout, Scores, reduce_targets
-from ctxq_assets.readout.splits import Fold
-from ctxq_assets.tasks.grid import TARGET
+from ctxq_assets.readout.scores import Scores
 from ctxq_assets.tasks.joint import Joint
 from ctxq_assets.tasks.readout_order import FIXED_PENALTY, ReadoutOrder
+from ctxq_assets.tasks.reduced_layer import ReducedLayer
 from ctxq_assets.tasks.target_facts import target_facts
 from ctxq_resources.compute.task import Share
 from ctxq_resources.errors import CtxqError
@@ -30,7 +26,7 @@ from ctxq_resources.progress import Tracker
 from ctxq_resources.store.files import Store
 
 BY_ARM = ("ss_res", "predicted", "penalty", "ladder", "mixture")
-Reduced = dict[str, dict[str, Tensor]]  # by part, then by the key of the training set
+SMALL_GRID = 2000  # cells; up to this, each core takes whole layers
 
 
 @torch.inference_mode()
@@ -39,87 +35,81 @@ def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None
     """Does one machine's share of the orders. Shares divide the layers."""
     release()
     layers = sorted({layer for order in orders for layer in order.layers})[share.index :: share.count]
-
-    def batches(missing: list[set[int]]) -> list[tuple[int, tuple[int, ...]]]:
-        """Returns, layer by layer, the indices of the orders that can be computed together."""
-        together: dict[tuple[int, str], list[int]] = {}
-        for layer in layers:
-            for index, left in enumerate(missing):
-                if layer in left:
-                    together.setdefault((layer, orders[index].footing), []).append(index)
-        return [(layer, tuple(batch)) for (layer, _), batch in together.items()]
+    unfitted, undrawn = [order.unfitted(store) for order in orders], [order.undrawn(store) for order in orders]
+    footings = [order.footing for order in orders]
 
     @cache
-    def joint(batch: tuple[int, ...]) -> Joint:
-        return Joint(store, [orders[index] for index in batch])
+    def joint(members: tuple[int, ...]) -> Joint | None:
+        return Joint(store, [orders[index] for index in members]) if members else None
 
-    if fits := batches([order.unfitted(store) for order in orders]):
-        gate, tracker = ridge_gate(), Tracker("Fitting", len(fits))
-        enforce([gate])
-        for layer, of_one_layer in groupby(fits, key=lambda fit: fit[0]):
-            with store.remembering():  # rounds and genres share much of a layer's rows
-                for _, batch in of_one_layer:
-                    _fit_layer(joint(batch), layer, gate)
-                    tracker.advance()
-    nulls = batches([order.undrawn(store) for order in orders])
-    tracker = Tracker("Drawing nulls", len(nulls))
-    for layer, batch in nulls:
-        _draw_layer(joint(batch), layer)
-        tracker.advance()
+    # By layer, the rounds that are fitted together, each beside those whose nulls are then drawn together.
+    work: dict[int, list[tuple[Joint | None, Joint | None]]] = {}
+    for layer, footing in product(layers, dict.fromkeys(footings)):
+        alike = [index for index, own in enumerate(footings) if own == footing]
+        # A round's order for nulls repeats its order for fits.
+        fits = {orders[index].fit_shelf(store).folder: index for index in alike if layer in unfitted[index]}
+        nulls = [index for index in alike if layer in undrawn[index]]
+        if fits or nulls:
+            work.setdefault(layer, []).append((joint(tuple(fits.values())), joint(tuple(nulls))))
+    if not work:
+        return
+    gate, tracker, tracking = ridge_gate(), Tracker("Fitting and drawing nulls", len(work)), Lock()
+    enforce([gate])
+
+    def do_layer(layer: int) -> None:
+        with store.remembering():  # rounds and genres share much of a layer's rows
+            for fitted, drawn in work[layer]:
+                reduced = ReducedLayer(layer)
+                if fitted:
+                    _fit_layer(fitted, reduced, gate)
+                if drawn:
+                    _draw_layer(drawn, reduced)
+        with tracking:
+            tracker.advance()
+
+    cells = max(len(order.surface.families) * len(order.surface.groups) for order in orders)
+    if cells <= SMALL_GRID and not store.backend.is_remote:
+        each(do_layer, work)
+    else:
+        for layer in work:
+            do_layer(layer)
 
 
-def _fit_layer(joint: Joint, layer: int, gate: Gate) -> None:
-    layout, spec, store = joint.layout, joint.fit, joint.store
-    folds = {regime: layout.folds(regime) for regime in joint.regimes}
-    headline = folds[joint.regimes[0]]
-    plain = {name: arm for name, arm in joint.arms.items() if not isinstance(arm, Blend)}
-    refit = any(order.headline == layer for order in joint.orders)
-
-    rows = CellRows(joint.values(TARGET, layer), layout, spec.rank, standardise=False)
-    reduced: Reduced = {TARGET: {}}
+def _fit_layer(joint: Joint, reduced: ReducedLayer, gate: Gate) -> None:
+    layout, selection, store, layer = joint.layout, joint.fit.selection, joint.store, reduced.layer
+    rows = reduced.target_rows(joint)
+    reduced.reduce_targets(rows, joint.regimes)
     shared = target_facts(joint, rows, layer) | {"penalties": np.array(LADDER), "family_folds": layout.family_fold}
-    ambient = {}
-    for regime in folds:
-        coordinates, ambient[regime] = reduce_targets(rows, folds[regime])
-        reduced[TARGET] |= coordinates
     del rows
-    sets = training_sets(layout, [fold for regime in folds.values() for fold in regime], joint.arms, spec.selection)
-    more = training_sets(layout, headline, plain, "nested") if refit else {}
-    for part in sets:
-        reduced[part] = reduce_feature(joint.values(part, layer), layout, spec.rank, sets[part] + more.get(part, []))
 
-    def fit(chosen: list[Fold], arms: Mapping[str, Any], selection: Selection) -> Scores:
-        return Readout(layout, chosen, reduced[TARGET], reduced, arms, selection).fit()
+    by_regime = {regime: (layout.folds(regime), joint.arms, selection) for regime in joint.regimes}
+    plain = {name: arm for name, arm in joint.arms.items() if not isinstance(arm, Blend)}
+    is_headline = any(order.headline == layer for order in joint.orders)
+    rules = (*RULES, FIXED_PENALTY) if is_headline and plain else ()
+    by_rule = {rule: (layout.folds(joint.regimes[0]), plain, rule) for rule in rules}
+    reduced.reduce_parts(joint, [*by_regime.values(), *by_rule.values()])
 
-    scores = {regime: fit(folds[regime], joint.arms, spec.selection) for regime in folds}
+    scores = {regime: reduced.readout(joint, request).fit() for regime, request in by_regime.items()}
     for regime, result in scores.items():
         if not result.ss_tot.sum() > 0:
             raise CtxqError(f"the targets do not vary at layer {layer}, so skill is undefined")
-        held_out = [[-1 if label is None else label for label in (f.family_fold, f.query_fold)] for f in folds[regime]]
+        labels = [(fold.family_fold, fold.query_fold) for fold in layout.folds(regime)]
         named = {
             "ss_tot": result.ss_tot,
             "actual": result.actual,
-            "ambient_tot": ambient[regime],
-            "folds": np.array(held_out),
+            "ambient_tot": reduced.ambient[regime],
+            "folds": np.array([[-1 if label is None else label for label in pair] for pair in labels]),
         }
         shared |= {f"{regime}/{name}": values for name, values in named.items()}
-    if refit:
-        rules = {
-            str(rule): scores[joint.regimes[0]] if rule == spec.selection else fit(headline, plain, rule)
-            for rule in ((*RULES, FIXED_PENALTY) if plain else ())
+    if is_headline:
+        refits = {
+            str(rule): scores[joint.regimes[0]] if rule == selection else reduced.readout(joint, request).fit()
+            for rule, request in by_rule.items()
         }
-        _store_rules(joint, layer, rules, list(plain))
-
-    # The coordinates are kept so that nulls, under any seed, refit nothing.
-    permuted = [fold for regime in joint.regimes_with_nulls for fold in folds[regime]]
-    kept = training_sets(layout, permuted, joint.arms, spec.selection)
-    kept[TARGET] = [fold.split.train for fold in permuted]
-    files = {part: store.put_tensors({c.key: reduced[part][c.key].cpu().numpy() for c in kept[part]}) for part in kept}
+        _store_rules(joint, layer, refits, list(plain))
     for order, members in zip(joint.orders, joint.rows):
         own = {f"{regime}/{name}": getattr(scores[regime], name)[members] for regime in scores for name in BY_ARM}
-        parts = {part: files[joint.name(order, part)] for part in order.parts}
-        stored = {"scores": store.put_tensors(shared | own), TARGET: files[TARGET], **parts}
-        order.fit_shelf(store).put(str(layer), stored, gate=asdict(gate))
+        order.fit_shelf(store).put(str(layer), {"scores": store.put_tensors(shared | own)}, gate=asdict(gate))
 
 
 def _store_rules(joint: Joint, layer: int, rules: dict[str, Scores], plain: list[str]) -> None:
@@ -133,22 +123,19 @@ def _store_rules(joint: Joint, layer: int, rules: dict[str, Scores], plain: list
         order.rule_shelf(joint.store).put(str(layer), {"rules": joint.store.put_tensors(tensors)})
 
 
-def _draw_layer(joint: Joint, layer: int) -> None:
+def _draw_layer(joint: Joint, reduced: ReducedLayer) -> None:
     store, layout, nulls = joint.store, joint.layout, joint.orders[0].nulls
     assert nulls is not None
-    reduced: Reduced = {}
-    for order in joint.orders:
-        files = order.fit_shelf(store).get(str(layer))["files"]
-        for part in (TARGET, *order.parts):
-            known = reduced.setdefault(TARGET if part == TARGET else joint.name(order, part), {})
-            keys = [key for key in store.tensor_names(files[part]) if key not in known]
-            for key, values in zip(keys, store.each_tensor([(files[part], key) for key in keys]), strict=True):
-                known[key] = torch.tensor(values, device=default_device())
+    requests = {regime: (layout.folds(regime), joint.arms, joint.fit.selection) for regime in joint.regimes_with_nulls}
+    if not reduced.targets:
+        reduced.reduce_targets(reduced.target_rows(joint), list(requests))
+    reduced.reduce_parts(joint, list(requests.values()))
     spec, skills = nulls.spec, {}
-    for regime in joint.regimes_with_nulls:
-        readout = Readout(layout, layout.folds(regime), reduced[TARGET], reduced, joint.arms, joint.fit.selection)
-        name = "skill" if regime == joint.regimes[0] else f"{regime}/skill"
-        skills[name] = readout.null(draw_permutations(layout, regime, spec.permute, spec.permutations, spec.null_seed))
+    for regime, request in requests.items():
+        draws = draw_permutations(layout, regime, spec.permute, spec.permutations, spec.null_seed)
+        skills["skill" if regime == joint.regimes[0] else f"{regime}/skill"] = reduced.readout(joint, request).null(
+            draws
+        )
     for order, members in zip(joint.orders, joint.rows):
         own = {name: by_arm[members] for name, by_arm in skills.items()}
-        order.null_shelf(store).put(str(layer), {"null": store.put_tensors(own)})
+        order.null_shelf(store).put(str(reduced.layer), {"null": store.put_tensors(own)})

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 
 from ctxq_assets.readout.arms import Arm, Selection
-from ctxq_assets.readout.fold import training_sets
+from ctxq_assets.readout.fold import Coordinates, training_sets
 from ctxq_assets.readout.parallel import default_device
 from ctxq_assets.readout.permutations import draw_permutations
-from ctxq_assets.readout.reduction import AxisRows
+from ctxq_assets.readout.reduction import PartRows, coordinates_of
 from ctxq_assets.readout.scores import Readout
-from ctxq_assets.readout.solver import Coordinates
 from ctxq_assets.readout.splits import Fold, Layout
 from ctxq_assets.stats.design import FAMILIES_TO_HOLD_OUT
 from ctxq_assets.study.specs import NullSpec
@@ -73,10 +72,11 @@ def fit_text(layer: OneLayer, trait: TraitValues, words: Mapping[str, np.ndarray
     layout, arms, arrays = layout_of(layer, trait), {"text": tuple(words)}, Arrays()
     for regime in layer.joint.regimes_with_nulls:
         if folds := folds_of(layout, regime):
-            coordinates = {}
-            for part, sets in training_sets(layout, folds, arms, "nested").items():
-                rows = AxisRows(words[part], layout, TEXT_RANK, standardise=False)
-                coordinates[part] = {cells.key: rows.coordinates(cells) for cells in sets}
+            parts = {
+                part: PartRows(words[part], layout, TEXT_RANK, standardise=False).reduce(splits)
+                for part, splits in training_sets(layout, folds, arms, "nested").items()
+            }
+            coordinates = coordinates_of(parts)
             scores = _readout(layout, folds, _values(layer, trait), coordinates, arms, "nested").fit()
             arrays[f"{regime}/ss_res"] = scores.ss_res[0]
     return arrays

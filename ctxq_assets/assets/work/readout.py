@@ -1,4 +1,4 @@
-"""Have the read-out do what a partition lacks. Rounds on the same targets are computed together."""
+"""Have the read-out do what a partition lacks. Rounds on the same targets are fitted and drawn together."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -78,10 +78,10 @@ def files_by_layer(shelf: Shelf, layers: Sequence[int]) -> dict[str, str]:
 
 
 def _companions(step: Step, run: Run, everything: bool) -> dict[Step, ReadoutOrder]:
-    """Returns this genre's other rounds, or `everything` of the run's whose packs are ready."""
+    """Returns this genre's other fits and nulls, or `everything` of the run's whose packs are ready."""
     orders = {}
     for other in step.others():
-        alike = (other.node.asset, other.node.genre) == (step.node.asset, step.node.genre)
+        alike = other.node.genre == step.node.genre
         wanted = (alike or everything) and other.node in run.scope and run.may_try(other.state)
         if wanted and isinstance(other.asset, ReadoutAsset):
             try:
