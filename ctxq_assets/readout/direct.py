@@ -137,9 +137,8 @@ class _Ladder:
         self.projections = self._projections(train)
         # Inner products of Y and each X, less what the ridge takes of them: (penalties, 1 + parts, 1 + parts).
         inner = train.inner_products(self.wide)
-        left = inner - torch.einsum("akh,bkh->abk", self.projections, self.projections).matmul(
-            self.shrinkage.T
-        ).permute(2, 0, 1)
+        self.outer = _outer(self.projections, self.projections)
+        left = inner - (self.outer.diagonal(dim1=2, dim2=3) @ self.shrinkage.T).permute(2, 0, 1)
         # Scaled first, since a mean that holds the attention sink is a thousand times longer than a query's.
         scale = torch.where(inner.diagonal() > 0, inner.diagonal().rsqrt(), 0)[1:]
         inverse = torch.linalg.pinv(left[:, 1:, 1:] * scale * scale[:, None], atol=SINGULAR, hermitian=True)
@@ -148,11 +147,13 @@ class _Ladder:
 
     def errors(self, test: Rectangle) -> Tensor:
         """Returns the squared error on a rectangle, at each penalty."""
-        weights = self.shrinkage[..., None] * torch.einsum("la,akh->lkh", self.mixture, self.projections)
-        agreement = torch.einsum("la,akh,lkh->l", self.mixture, self._projections(test), weights)
+        pairs = (self.mixture[:, :, None] * self.mixture[:, None]).flatten(1)  # (penalties, pairs of wide arrays)
+        cross = _outer(self.projections, self._projections(test)).diagonal(dim1=2, dim2=3).flatten(0, 1)
+        agreement = ((pairs @ cross) * self.shrinkage).sum(1)
         gram = self.rotation.T @ test.products(self.ridge, self.ridge) @ self.rotation
-        before_ridge = ((self.mixture @ test.inner_products(self.wide)) * self.mixture).sum(1)
-        return before_ridge - 2 * agreement + (weights * (gram @ weights)).sum((1, 2))
+        both_shrunk = (self.shrinkage[:, :, None] * self.shrinkage[:, None]).flatten(1)
+        size = ((pairs @ (self.outer * gram).flatten(2).flatten(0, 1)) * both_shrunk).sum(1)
+        return pairs @ test.inner_products(self.wide).flatten() - 2 * agreement + size
 
     def at(self, penalty: int) -> DirectFit:
         """Returns the fit at one step of the ladder."""
@@ -169,3 +170,8 @@ class _Ladder:
     def _projections(self, cells: Rectangle) -> Tensor:
         """Returns ZᵀY and each ZᵀX, in the eigenbasis: (1 + parts, columns, outputs)."""
         return torch.stack([self.rotation.T @ cells.products(self.ridge, [name]) for name in self.wide])
+
+
+def _outer(left: Tensor, right: Tensor) -> Tensor:
+    """Takes two stacks of matrices, (a, k, outputs), and returns each pair's product over the outputs: (a, a, k, k)."""
+    return (left.flatten(0, 1) @ right.flatten(0, 1).T).view(*left.shape[:2], *right.shape[:2]).transpose(1, 2)

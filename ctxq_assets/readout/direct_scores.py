@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ctxq_assets.readout.arms import Arm, parts_of
 from ctxq_assets.readout.direct import DirectPath
+from ctxq_assets.readout.parallel import each_if_small
 from ctxq_assets.readout.rectangle import cut
 from ctxq_assets.readout.splits import Fold
 
@@ -31,11 +32,13 @@ def score_direct_path(path: DirectPath, arms: Mapping[str, Arm], folds: Sequence
     ss_tot = np.zeros(layout.valid.shape)
     ss_res, no_fit, retrieved = ({name: np.zeros_like(ss_tot) for name in arms} for _ in range(3))
     gains: dict[str, dict[str, list[float]]] = {name: {part: [] for part in parts_of([arms[name]])} for name in arms}
-    for fold in folds:
+
+    def score(fold: Fold) -> dict[str, dict[str, float]]:
+        """Fills in a fold's test cells, and returns each arm's gains."""
         train, test = fold.split.train, fold.split.test[0]
-        cells = layout.mask(test)
+        cells, fits = layout.mask(test), path.fit(arms, train, fold.regime)
         valid = torch.from_numpy(layout.valid[test.index]).to(path.targets.device)
-        for name, fit in path.fit(arms, train, fold.regime).items():
+        for name, fit in fits.items():
             actual = cut(path.targets, test)[valid] - fit.mean
             predicted = path.predict(fit, train, test)[valid] - fit.mean
             added = sum(cut(path.carried[part], test) - centre for part, centre in fit.centres.items())
@@ -43,7 +46,11 @@ def score_direct_path(path: DirectPath, arms: Mapping[str, Arm], folds: Sequence
             ss_res[name][cells] = _squares(actual - predicted)
             no_fit[name][cells] = _squares(actual - torch.as_tensor(added).expand(*valid.shape, -1)[valid])
             retrieved[name][cells] = torch.cdist(predicted, actual).argmin(1).cpu().numpy() == np.arange(len(actual))
-            for part, gain in fit.gains.items():
+        return {name: fit.gains for name, fit in fits.items()}
+
+    for by_arm in each_if_small(score, folds, layout.valid.size):
+        for name, by_part in by_arm.items():
+            for part, gain in by_part.items():
                 gains[name][part].append(gain)
 
     def tested(by_arm: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ import torch
 from ctxq_resources.errors import InputError
 
 MOST_WORKERS = 8  # past this, the interpreter's lock is the limit, and each worker takes more cores instead
+SMALL_GRID = 3000  # cells
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -70,3 +71,10 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
             return list(pool.map(run, items))
     finally:
         torch.set_num_threads(cores)
+
+
+def each_if_small(function: Callable[[Item], Result], items: Iterable[Item], cells: int) -> list[Result]:
+    """Acts as `each` on a small grid. On a large one, it takes one item at a time, to bound the memory."""
+    if cells <= SMALL_GRID:
+        return each(function, items)
+    return [function(item) for item in items]

@@ -1,7 +1,6 @@
 """Sums of products over the valid cells of a rectangle, without copying a part's row to each of its cells."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from ctxq_assets.readout.splits import Cells
 
 def cut(values: Tensor, cells: Cells) -> Tensor:
     """Returns a rectangle of (contexts or 1, queries or 1, width). An axis of length 1 stays as it is."""
-    if len(values) > 1:
-        values = values[cells.contexts]
-    return values[:, cells.queries] if values.shape[1] > 1 else values
+    contexts, queries = values.shape[:2]
+    rows, columns = cells.index
+    flat = (rows if contexts > 1 else np.zeros((1, 1), int)) * queries + (columns if queries > 1 else 0)
+    return values.flatten(0, 1).index_select(0, torch.from_numpy(flat.ravel()).to(values.device)).view(*flat.shape, -1)
 
 
 class Rectangle:
@@ -27,14 +27,19 @@ class Rectangle:
         first = next(iter(arrays.values()))
         self.valid = torch.from_numpy(valid[cells.index]).to(first.device, torch.float64)
         self.centres = dict(centres or {})
-        self.arrays = {}
+        self.arrays, is_complete = {}, valid[cells.index].all()
         for name, whole in arrays.items():
             values = cut(whole, cells).double()
-            mask = self.valid[..., None] if 1 not in values.shape[:2] else 1
+            has_gaps = not is_complete and 1 not in values.shape[:2]
+            if has_gaps:
+                values *= self.valid[..., None]
             if centres is None:
-                self.centres[name] = _summed_over_queries(values * mask, self.valid).sum(0) / self.valid.sum()
-            self.arrays[name] = (values - self.centres[name]) * mask
-        self._product = cache(self._multiply)
+                self.centres[name] = _summed_over_queries(values, self.valid).sum(0) / self.valid.sum()
+            self.arrays[name] = values.sub_(self.centres[name])
+            if has_gaps:
+                values *= self.valid[..., None]
+        self._products: dict[tuple[Hashable, Hashable], Tensor] = {}
+        self._inner_products: dict[frozenset[Hashable], Tensor] = {}
 
     def width(self, name: Hashable) -> int:
         return self.arrays[name].shape[2]
@@ -45,12 +50,19 @@ class Rectangle:
 
     def inner_products(self, names: Sequence[Hashable]) -> Tensor:
         """Returns the inner product of each pair of equally wide arrays, over all cells and columns."""
-        pairs = (paired(self.arrays[a], self.arrays[b], self.valid) for a in names for b in names)
-        return torch.stack([torch.tensordot(a, b) for a, b in pairs]).view(len(names), len(names))
+        return torch.stack([self._inner_product(frozenset((a, b))) for a in names for b in names]).view(len(names), -1)
 
-    def _multiply(self, left: Hashable, right: Hashable) -> Tensor:
-        a, b = paired(self.arrays[left], self.arrays[right], self.valid)
-        return a.T @ b
+    def _inner_product(self, names: frozenset[Hashable]) -> Tensor:
+        if names not in self._inner_products:
+            arrays = [self.arrays[name] for name in self.arrays if name in names]
+            self._inner_products[names] = torch.tensordot(*paired(arrays[0], arrays[-1], self.valid))
+        return self._inner_products[names]
+
+    def _product(self, left: Hashable, right: Hashable) -> Tensor:
+        if (left, right) not in self._products:
+            a, b = paired(self.arrays[left], self.arrays[right], self.valid)
+            self._products[left, right] = a.T @ b
+        return self._products[left, right]
 
 
 def paired(a: Tensor, b: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:

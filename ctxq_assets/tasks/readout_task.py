@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ctxq_assets.readout.arms import LADDER, RULES, Blend
-from ctxq_assets.readout.parallel import computing_on, each
+from ctxq_assets.readout.parallel import computing_on, each_if_small
 from ctxq_assets.readout.permutations import draw_permutations
 from ctxq_assets.readout.ridge_gate import ridge_gate
 from ctxq_assets.readout.scores import Scores
@@ -26,7 +26,6 @@ from ctxq_resources.progress import Tracker
 from ctxq_resources.store.files import Store
 
 BY_ARM = ("ss_res", "predicted", "penalty", "ladder", "mixture")
-SMALL_GRID = 2000  # cells; up to this, each core takes whole layers
 
 
 @torch.inference_mode()
@@ -67,12 +66,11 @@ def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None
         with tracking:
             tracker.advance()
 
-    cells = max(len(order.surface.families) * len(order.surface.groups) for order in orders)
-    if cells <= SMALL_GRID and not store.backend.is_remote:
-        each(do_layer, work)
-    else:
+    if store.backend.is_remote:  # it remembers one layer at a time
         for layer in work:
             do_layer(layer)
+    else:
+        each_if_small(do_layer, work, max(len(order.surface.families) * len(order.surface.groups) for order in orders))
 
 
 def _fit_layer(joint: Joint, reduced: ReducedLayer, gate: Gate) -> None:
