@@ -33,6 +33,11 @@ class _Problem:
     keys: set[str] = field(default_factory=set)  # of those training sets
     tests: list[Cells] = field(default_factory=list)
 
+    @property
+    def size(self) -> int:
+        """Counts the training rows."""
+        return int(np.count_nonzero(self.weights))
+
 
 class PartRows:
     """The targets or a part: (contexts or 1, queries or 1, width). A row's weight is its valid training cells."""
@@ -72,7 +77,7 @@ class PartRows:
         """Groups the small problems that have equally many rows, and prepares what the threads will share."""
         by_size: dict[int, list[_Problem]] = {}
         for problem in problems:
-            by_size.setdefault(np.count_nonzero(problem.weights), []).append(problem)
+            by_size.setdefault(problem.size, []).append(problem)
         batches, width = [], self.values.shape[2]
         for size, alike in sorted(by_size.items(), reverse=True):
             most = 1
@@ -101,7 +106,7 @@ class PartRows:
 
     def _solve(self, batch: Sequence[_Problem]) -> list[tuple[Basis, Tensor]]:
         """Returns each problem's basis, and its coordinates: (rows, rank)."""
-        if not self._takes_blocks(np.count_nonzero(batch[0].weights)):
+        if not self._takes_blocks(batch[0].size):
             return self._solve_whole(np.stack([problem.weights for problem in batch]))
         (problem,) = batch
         valid = self.layout.valid
@@ -129,11 +134,12 @@ class PartRows:
         rows.mul_(scale.to(rows))
         if not self.per_cell:
             rows.mul_(shares.sqrt().mT)
-        rank = clamped(self.rank, *rows.shape[1:])
-        if is_small(*rows.shape[1:], self.rank):
+        _, size, width = rows.shape
+        rank = clamped(self.rank, size, width)
+        if is_small(size, width, self.rank):
             axes = exact_axes(rows, rank)
         else:
-            axes = torch.stack([iterated_components([one], one.new_ones(one.shape[1]), rank, one).axes for one in rows])
+            axes = torch.stack([iterated_components([one], one.new_ones(width), rank, one).axes for one in rows])
 
         scaled = axes.mT * scale
         coordinates = ((scaled @ self._precise_rows.T).mT - mean @ scaled.mT).float()
