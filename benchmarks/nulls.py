@@ -108,15 +108,14 @@ def skills_and_p_values(
         permutations = draw_permutations(layout, case.regime, case.permute, draws, int(rng.integers(2**31)))
         permuted = PermutedTargets(valid, folds, stacked([reduced[f.split.train.key] for f in folds]), permutations)
         errors = [solver.errors(_observed_and_drawn(permuted, batch, draws)) for batch, solver in solvers]
-        excess, total = (torch.stack(values).sum(0).numpy() for values in zip(*errors))
-        skills.append(-excess / total)
+        skills.append(np.asarray(-sum(one.excess for one in errors) / sum(one.total for one in errors)))
     found = np.stack(skills)
     return found[..., 0], np.apply_along_axis(lambda row: p_value(row[0], row[1:]), 2, found)
 
 
 def _observed_and_drawn(permuted: PermutedTargets, batch: list[int], count: int) -> Draws:
     """Returns the draw that moves nothing, and then all the others in order."""
-    numbers, drawn = next(permuted.batches(batch, count))
+    numbers, drawn = next(permuted.batches(batch, np.arange(count), count))
     order, unmoved = np.argsort(numbers), permuted.unmoved
     sources = torch.cat([unmoved.sources, drawn.sources[:, order]], 1)
     return replace(drawn, sources=sources, starts=torch.cat([unmoved.starts[batch], drawn.starts[:, order]], 1))

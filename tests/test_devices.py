@@ -87,10 +87,10 @@ def test_tf32_is_off_inside_the_readout_and_the_users_choice_comes_back():
 def test_the_readout_shrinks_its_batch_when_memory_runs_out(monkeypatch):
     expected, real, room = evaluated().null["both"], fold.FoldSolver.errors, 3
 
-    def errors(solver, draws):
+    def errors(solver, draws, screen):
         if draws.count > room:
             raise torch.OutOfMemoryError
-        return real(solver, draws)
+        return real(solver, draws, screen)
 
     monkeypatch.setattr(fold.FoldSolver, "errors", errors)
     assert evaluated().null["both"] == pytest.approx(expected, abs=1e-5)

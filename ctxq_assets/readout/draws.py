@@ -13,6 +13,7 @@ from ctxq_assets.readout.splits import Fold
 from ctxq_assets.readout.tiles import Tiling
 
 FILLING_SWEEPS = 4
+ROUGH_OUTPUTS = 16  # all that a rough region's per-cell products cover
 
 
 @dataclass(frozen=True)
@@ -63,34 +64,39 @@ class Draws:
 
     def sums(self, tiling: Tiling) -> list[Sums]:
         """Returns each region's sums. Parts with a row a context or a query need only the targets' margins."""
-        shape = self.count, self.table.shape[1]
-        by_context, by_query, products = [], [], []
-        for features in tiling.features:
-            folds, contexts, queries = features.valid.shape
-            columns = features.stacks["cell"].shape[3] if "cell" in features.stacks else 0
-            by_context.append(self.table.new_zeros(folds, contexts, shape[0] * shape[1]))
-            by_query.append(self.table.new_zeros(folds, queries, shape[0] * shape[1]))
-            products.append(self.table.new_zeros(folds, columns, shape[0] * shape[1]))
+        width = self.count * self.table.shape[1]
+        by_context, by_query = (
+            [self.table.new_zeros(len(self.starts), features.valid.shape[axis], width) for features in tiling.features]
+            for axis in (1, 2)
+        )
+        by_cell: dict[int, Tensor] = {}
         for tile in tiling.tiles:
             targets = self.at(tile.positions).flatten(3)
-            context_sums, query_sums = _summed_down(targets.flatten(0, 1)), _summed_down(targets.flatten(2))
+            context_sums = _summed_down(targets.flatten(0, 1)).view(len(targets), -1, width)
+            query_sums = _summed_down(targets.flatten(2)).view(len(targets), -1, width)
             pieces = (tile.stack @ targets.flatten(1, 2)).split([place.cell_columns for place in tile.places], 1)
             for place, piece in zip(tile.places, pieces):
-                by_context[place.region][:, place.contexts].add_(context_sums.view(len(targets), -1, piece.shape[2]))
-                by_query[place.region][:, place.queries].add_(query_sums.view(len(targets), -1, piece.shape[2]))
-                products[place.region].add_(piece)
+                by_context[place.region][:, place.contexts].add_(context_sums)
+                by_query[place.region][:, place.queries].add_(query_sums)
+                by_cell[place.region] = by_cell[place.region].add_(piece) if place.region in by_cell else piece
 
         sums = []
-        for features, contexts_sums, queries_sums, cell_products in zip(
-            tiling.features, by_context, by_query, products
-        ):
-            found = {"cell": cell_products}
-            for kind, margin in (("context", contexts_sums), ("query", queries_sums)):
-                if kind in features.stacks:
-                    found[kind] = features.stacks[kind].flatten(1, 2).mT.to(margin) @ margin
-            by_kind = {kind: found[kind].unflatten(2, shape) for kind in features.stacks}
-            sums.append(Sums(by_kind, contexts_sums.sum(1).unflatten(1, shape)))
+        for region, features in enumerate(tiling.features):
+            margins, products = {"context": by_context[region], "query": by_query[region]}, {}
+            for kind, stack in features.stacks.items():
+                if kind in margins:
+                    products[kind] = stack.flatten(1, 2).mT.to(self.table) @ margins[kind]
+                elif region in tiling.effects:
+                    both = torch.cat([self._first_outputs(margin) for margin in margins.values()], 1)
+                    products[kind] = torch.cat(tiling.effects[region], 1).mT @ both.flatten(2)
+                else:
+                    products[kind] = by_cell[region]
+            by_draw = {kind: values.unflatten(2, (self.count, -1)) for kind, values in products.items()}
+            sums.append(Sums(by_draw, by_context[region].sum(1).unflatten(1, (self.count, -1))))
         return sums
+
+    def _first_outputs(self, margin: Tensor) -> Tensor:
+        return margin.unflatten(2, (self.count, -1))[..., :ROUGH_OUTPUTS]
 
     def _indices(self, positions: Tensor) -> Tensor:
         sources = self.sources.index_select(0, positions.flatten()).view(len(positions), -1, self.count)
@@ -109,12 +115,12 @@ class PermutedTargets:
         self.permutations, self.bases = permutations, permutations.bases(folds)
         self.unmoved = Draws.observed(_centred_and_filled(targets, torch.from_numpy(valid).to(targets.device)))
 
-    def batches(self, folds: Sequence[int], size: int) -> Iterator[tuple[np.ndarray, Draws]]:
-        """Yields the numbers of some draws, and those draws as these folds see them."""
+    def batches(self, folds: Sequence[int], wanted: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Draws]]:
+        """Yields the numbers of some of the wanted draws, and those draws as these folds see them."""
         table, norms, rows = self.unmoved.table, self.unmoved.norms, len(self.unmoved.sources)
         starts = (self.bases[folds] * rows).astype(np.int32)
         # Draws that share a basis go together, so that its rows stay in cache.
-        order = np.argsort(starts[0], kind="stable")
+        order = wanted[np.argsort(starts[0, wanted], kind="stable")]
         for numbers in np.array_split(order, -(-len(order) // size)):
             sources = np.full((rows, len(numbers)), rows - 1, dtype=np.int32)
             sources[:-1] = self.permutations.sources(numbers)

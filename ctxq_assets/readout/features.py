@@ -88,6 +88,16 @@ class Features:
         """Returns the sum of squares of each of a design's columns: (folds, columns)."""
         return torch.cat([self._squares[kind][:, columns] for kind, columns in map(self.places.__getitem__, design)], 1)
 
+    def additive_effects(self) -> tuple[Tensor, Tensor]:
+        """Returns the per-cell parts' mean for each context, and each query's mean of what that leaves.
+
+        They are (folds, contexts, columns) and (folds, queries, columns).
+        """
+        stack = self.stacks["cell"]
+        valid = self.valid[..., None].to(stack)
+        by_context = stack.sum(2) / valid.sum(2).clamp(min=1)
+        return by_context, (stack - by_context[:, :, None] * valid).sum(1) / valid.sum(1).clamp(min=1)
+
     @cached_property
     def sums(self) -> dict[str, Tensor]:
         """By kind, the sum of each column over the cells: (folds, columns)."""

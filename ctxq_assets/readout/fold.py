@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,7 +11,9 @@ from ctxq_assets.readout.arms import LADDER, Arm, Blend, Design, Selection, desi
 from ctxq_assets.readout.blend import cautious_weights, free_weights, overlaps
 from ctxq_assets.readout.draws import Draws, Sums
 from ctxq_assets.readout.features import stacked
-from ctxq_assets.readout.solver import InnerRidges, Solution, SplitRidges, choose_by_inner_splits
+from ctxq_assets.readout.ridge import lowest
+from ctxq_assets.readout.screen import MOST_UNSETTLED, Screen
+from ctxq_assets.readout.solver import InnerRidges, Solution, SplitRidges, pooled_errors
 from ctxq_assets.readout.splits import Fold, Layout, Split
 from ctxq_assets.readout.tiles import Region, Tiling
 
@@ -58,6 +61,17 @@ class _Solved:
     total: Tensor  # the test error of predicting the training mean
     choices: dict[Design, Tensor]  # the index of the penalty
     mixtures: dict[Blend, Tensor]  # the two weights, which the test cells never reach
+    pooled: dict[Design, Tensor]  # under `nested`, the error on the inner splits at each penalty
+    settled: Tensor  # (draws,): False where a screen leaves a choice in doubt
+
+
+@dataclass(frozen=True)
+class DrawErrors:
+    """Some draws' test errors, summed over a batch of folds."""
+
+    excess: Tensor  # each arm's, less the training mean's: (arms, draws)
+    total: Tensor  # the training mean's: (draws,)
+    settled: Tensor  # False where a draw must be solved again without the screen: (draws,)
 
 
 class FoldSolver:
@@ -105,7 +119,7 @@ class FoldSolver:
     def fit(self, targets: Tensor) -> FoldFit:
         """`targets` is (folds, contexts, queries, outputs), each in its own fold's basis."""
         draws, test = Draws.observed(targets.to(self.dtype)), self.outer.tests[0]
-        solved = self._solve(draws)
+        solved = self._solve(draws, self.tiling)
         moments = solved.outer.moments
         penalties = {design: self.outer.penalties[choice[:, 0]] for design, choice in solved.choices.items()}
         plain = {
@@ -132,34 +146,54 @@ class FoldSolver:
             positions, predictions.flatten(2, 3) * valid, actual, penalty, ladder, mixture, weights, penalties
         )
 
-    def errors(self, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Returns the test error less the training mean's, (arms, draws), and the latter, summed over the folds."""
-        solved, rows = self._solve(draws), []
+    @property
+    def can_screen(self) -> bool:
+        """Says whether per-cell parts' products on the inner splits are needed, and only to choose penalties."""
+        places = self.outer.train.places
+        blends_one = any(places[part][0] == "cell" for part in parts_of(self.blends))
+        return bool(self.inner) and "cell" in self.outer.train.stacks and not blends_one
+
+    def screen(self, sample: Draws) -> Screen | None:
+        """Returns the screen that these draws calibrate, unless it would settle too few to be of use."""
+        rough = self._solve(sample, self._rough_tiling).pooled
+        screen = Screen.of(self._solve(sample, self.tiling).pooled, rough)
+        return screen if (~screen.choose(rough)[1]).sum() <= MOST_UNSETTLED * sample.count else None
+
+    def errors(self, draws: Draws, screen: Screen | None = None) -> DrawErrors:
+        solved, rows = self._solve(draws, self._rough_tiling if screen else self.tiling, screen), []
         for arm in self.arms:
             if isinstance(arm, Blend):
                 rows.append(overlaps(self.outer, solved.outer, arm, solved.choices).excess(solved.mixtures[arm]))
             else:
                 excess = solved.outer.moments[arm].excess
                 rows.append(excess.gather(2, solved.choices[arm][..., None])[..., 0].double())
-        return torch.stack(rows).sum(1), solved.total.double().sum(0)
+        return DrawErrors(torch.stack(rows).sum(1), solved.total.double().sum(0), solved.settled)
 
-    def _solve(self, draws: Draws) -> _Solved:
-        sums = draws.sums(self.tiling)
+    @cached_property
+    def _rough_tiling(self) -> Tiling:
+        return self.tiling.rough(region for split in self.inner for region in split.regions)
+
+    def _solve(self, draws: Draws, tiling: Tiling, screen: Screen | None = None) -> _Solved:
+        sums, settled = draws.sums(tiling), draws.table.new_ones(draws.count, dtype=torch.bool)
         outer, test = self.outer.solve(sums), self.outer.tests[0]
         test_total = sums[self.outer.regions[1]].total
         offset = torch.linalg.vecdot(outer.mean, outer.mean * test.count[:, None, None].to(test_total) - 2 * test_total)
         total = draws.row_norms(test).sum(1) + offset
         if self.selection != "nested":
-            return _Solved(outer, total, self.outer.choose(draws, outer), self._free_mixtures(draws, sums))
+            return _Solved(outer, total, self.outer.choose(draws, outer), self._free_mixtures(draws, sums), {}, settled)
         inner = {split: split.solve(sums) for split in self.inner}
-        choices = choose_by_inner_splits(inner, outer)
+        pooled = pooled_errors(inner, outer)
+        if screen:
+            choices, settled = screen.choose(pooled)
+        else:
+            choices = {design: lowest(errors) for design, errors in pooled.items()}
         mixtures = {}
         for blend in self.blends:
             if inner:
                 mixtures[blend] = cautious_weights([overlaps(*pair, blend, choices) for pair in inner.items()])
             else:  # missing cells can leave no inner split, and so no evidence for any weight
                 mixtures[blend] = total.new_zeros(*total.shape, 2, dtype=torch.float64)
-        return _Solved(outer, total, choices, mixtures)
+        return _Solved(outer, total, choices, mixtures, pooled, settled)
 
     def _free_mixtures(self, draws: Draws, sums: Sequence[Sums]) -> dict[Blend, Tensor]:
         if not self.blends:

@@ -90,7 +90,10 @@ class Ridge:
         return rows if self.rotation is None else rows @ self.rotation
 
     def _joined(self, products: Sequence[Tensor]) -> Tensor:
-        joined = products[0] if len(products) == 1 else torch.cat(list(products), 1)
+        joined = products[0]
+        if len(products) > 1:
+            outputs = min(part.shape[3] for part in products)  # rough products cover fewer
+            joined = torch.cat([part[..., :outputs] for part in products], 1)
         return joined if self._turn is None else (self._turn @ joined.flatten(2)).view_as(joined)
 
 

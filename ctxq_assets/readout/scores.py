@@ -12,8 +12,9 @@ from ctxq_assets.readout.draws import PermutedTargets
 from ctxq_assets.readout.features import stacked
 from ctxq_assets.readout.fold import Coordinates, FoldSolver, splits_inside
 from ctxq_assets.readout.parallel import default_device, each
-from ctxq_assets.readout.permutations import Permutations
+from ctxq_assets.readout.permutations import AxisPermutations, Permutations
 from ctxq_assets.readout.reduction import PartRows
+from ctxq_assets.readout.screen import FEWEST_DRAWS, SAMPLE
 from ctxq_assets.readout.splits import Fold, Layout, Split
 
 FOLD_VALUES = {"cpu": 2**17, "cuda": 2**20}  # of one part's coordinates, over a batch of folds
@@ -102,26 +103,34 @@ class Readout:
         if not len(permutations):
             return np.zeros((len(self.arms), 0))
         permuted = PermutedTargets(self.layout.valid, self.folds, self._targets(range(len(self.folds))), permutations)
-        table = permuted.unmoved.table
-
-        def draw_batch(batch: list[int]) -> tuple[np.ndarray, np.ndarray]:
-            solver = self.solver(batch, torch.float32)
-            excess, total = np.empty((len(self.arms), len(permutations))), np.empty(len(permutations))
-            size = DRAW_VALUES[table.device.type] // (solver.values_a_draw * max(FEWEST_OUTPUTS, table.shape[1]))
-            size = int(np.clip(size, 2, len(permutations)))
-            while True:
-                try:
-                    for numbers, draws in permuted.batches(batch, size):
-                        excess[:, numbers], total[numbers] = (values.cpu().numpy() for values in solver.errors(draws))
-                    return excess, total
-                except torch.OutOfMemoryError:
-                    if size == 1:
-                        raise
-                    size //= 2
-
-        excess, total = (np.sum(values, 0) for values in zip(*each(draw_batch, self.batches())))
+        by_batch = each(lambda batch: self._drawn_errors(batch, permuted), self.batches())
+        excess, total = (np.sum(values, 0) for values in zip(*by_batch))
         # With missing cells, a draw of a sparse trait can lose all its variance. It then has no skill.
         return -excess / np.where(total > 0, total, np.inf)
+
+    def _drawn_errors(self, batch: list[int], permuted: PermutedTargets) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `excess` and the `total` of all draws on one batch of folds."""
+        solver, count, table = self.solver(batch, torch.float32), len(permuted.permutations), permuted.unmoved.table
+        excess, total, settled = np.empty((len(self.arms), count)), np.empty(count), np.zeros(count, bool)
+        size = DRAW_VALUES[table.device.type] // (solver.values_a_draw * max(FEWEST_OUTPUTS, table.shape[1]))
+        size = int(np.clip(size, 2, count))
+        screen = None
+        # Shuffled cells have no context or query means to go by.
+        moves_axes = isinstance(permuted.permutations, AxisPermutations)
+        if solver.can_screen and moves_axes and count >= FEWEST_DRAWS and len(batch) == 1:
+            screen = solver.screen(next(permuted.batches(batch, np.arange(SAMPLE), SAMPLE))[1])
+        while not settled.all():
+            try:
+                for numbers, draws in permuted.batches(batch, np.flatnonzero(~settled), size):
+                    errors = solver.errors(draws, screen)
+                    excess[:, numbers], total[numbers] = errors.excess.cpu().numpy(), errors.total.cpu().numpy()
+                    settled[numbers] = errors.settled.cpu().numpy()
+                screen = None
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                size //= 2
+        return excess, total
 
     def _targets(self, batch: Sequence[int]) -> Tensor:
         return stacked([self.targets[self.folds[number].split.train.key] for number in batch])

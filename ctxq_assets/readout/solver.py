@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ctxq_assets.readout.arms import LADDER, Design, Selection, penalties_for
+from ctxq_assets.readout.arms import Design, Selection, penalties_for
 from ctxq_assets.readout.draws import Draws, Sums
 from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.press import Press
 from ctxq_assets.readout.query_groups import choose_by_query_groups
-from ctxq_assets.readout.ridge import Moments, Ridge, lowest
+from ctxq_assets.readout.ridge import Moments, Ridge
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class SplitRidges:
         train, test, *more = (sums[region] for region in self.regions)
         mean = train.total / self.train.count[:, None, None].to(train.total)
         for kind, products in test.products.items():
-            products.addcmul_(self._test_sums[kind][..., None, None], mean[:, None], value=-1)
+            products.addcmul_(self._test_sums[kind][..., None, None], mean[:, None, :, : products.shape[3]], value=-1)
             for other in more:
                 products += other.products[kind]
 
@@ -123,12 +123,10 @@ class InnerRidges(SplitRidges):
         return summed.unflatten(2, products.shape[2:])
 
 
-def choose_by_inner_splits(inner: Mapping[InnerRidges, Solution], outer: Solution) -> dict[Design, Tensor]:
-    """Returns the index of the penalty with the lowest pooled error: (folds, draws), by design."""
-    choices = {}
-    for design, moments in outer.moments.items():
-        pooled = torch.zeros_like(moments.size)
-        for split, solution in inner.items():
-            pooled += split.excess(solution, design)
-        choices[design] = lowest(pooled[..., : len(LADDER)])
-    return choices
+def pooled_errors(inner: Mapping[InnerRidges, Solution], outer: Solution) -> dict[Design, Tensor]:
+    """Returns each design's error on all inner splits, less the training mean's: (folds, draws, penalties)."""
+    pooled = {design: torch.zeros_like(moments.size) for design, moments in outer.moments.items()}
+    for split, solution in inner.items():
+        for design in pooled:
+            pooled[design] += split.excess(solution, design)
+    return pooled

@@ -3,7 +3,8 @@
 Contexts that lie in the same rectangles form a band, and so do queries. A tile is one band of each.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import product
 
@@ -41,7 +42,12 @@ class Tile:
 
 
 class Tiling:
-    """`features` has an entry for each region."""
+    """The tiles of some regions.
+
+    Attributes:
+        features: one for each region.
+        effects: for each region that is treated roughly, the `additive_effects` that stand for its per-cell parts.
+    """
 
     def __init__(self, layout: Layout, regions: Sequence[Region], dtype: torch.dtype) -> None:
         contexts = _Bands([[cells.contexts for cells in region.cells] for region in regions], len(layout.family))
@@ -50,22 +56,31 @@ class Tiling:
             Features(layout, contexts.members[index], queries.members[index], region.coordinates)
             for index, region in enumerate(regions)
         ]
-        self.tiles = []
-        for rows, columns in product(contexts.spans, queries.spans):
-            if shared := sorted(rows.keys() & columns.keys()):
-                self.tiles.append(self._tile([(index, rows[index], columns[index]) for index in shared], dtype))
+        self.dtype, self._bands = dtype, list(product(contexts.spans, queries.spans))
+        self.effects: dict[int, tuple[Tensor, Tensor]] = {}
+        self.tiles = self._cut()
 
-    def _tile(self, spans: Sequence[tuple[int, slice, slice]], dtype: torch.dtype) -> Tile:
+    def rough(self, regions: Iterable[int]) -> "Tiling":
+        """Returns a tiling whose tiles leave out the per-cell parts of these regions."""
+        rough = copy(self)
+        rough.effects = {index: self.features[index].additive_effects() for index in regions}
+        rough.tiles = rough._cut()
+        return rough
+
+    def _cut(self) -> list[Tile]:
+        return [self._tile(rows, columns) for rows, columns in self._bands if rows.keys() & columns.keys()]
+
+    def _tile(self, rows: Mapping[int, slice], columns: Mapping[int, slice]) -> Tile:
         places, pieces = [], []
-        for index, rows, columns in spans:
+        for index in sorted(rows.keys() & columns.keys()):
             features = self.features[index]
-            positions = features.positions[:, rows, columns]
-            if "cell" in features.stacks:
-                pieces.append(features.stacks["cell"][:, rows, columns])
+            positions = features.positions[:, rows[index], columns[index]]
+            if "cell" in features.stacks and index not in self.effects:
+                pieces.append(features.stacks["cell"][:, rows[index], columns[index]])
             else:
-                pieces.append(positions.new_zeros(*positions.shape, 0, dtype=dtype))
-            places.append(Place(index, rows, columns, pieces[-1].shape[3]))
-        return Tile(positions.contiguous(), places, torch.cat(pieces, 3).flatten(1, 2).mT.to(dtype))
+                pieces.append(positions.new_zeros(*positions.shape, 0, dtype=self.dtype))
+            places.append(Place(index, rows[index], columns[index], pieces[-1].shape[3]))
+        return Tile(positions.contiguous(), places, torch.cat(pieces, 3).flatten(1, 2).mT.to(self.dtype))
 
 
 class _Bands:
