@@ -34,7 +34,7 @@ def status(project: Project) -> None:
     states = _states(plan, ahead)
     say(f"{study_name(project.path)}: {_in_a_line(states)}", "bold")
     for node, state in list(_causes(states).items())[:MOST_CAUSES]:
-        say(f"  {node} is {state.status}: {state.reason}", STYLES.get(state.status, "yellow"))
+        say(f"  {node} ({state.status}): {state.reason}", STYLES.get(state.status, "yellow"))
     for genre in project.study.genres:
         if prompts_node(genre, ROOT) in ahead.current:
             grid = grid_of(Step(ahead, prompts_node(genre, ROOT)))

@@ -192,10 +192,12 @@ def _add_measures(tables: Tables, sheets: dict[tuple[str, str], Sheet]) -> None:
         owners[row.round, row.genre] = row.pinned_by if frozen else row.answered_in
     for row in tables.rows(sql, KINDS, tables.rounds):
         owner = row.round if (row.round, row.genre) in sheets else owners.get((row.round, row.genre), "")
-        if sheet := sheets.get((owner, row.genre)):
+        sheet, (label, about) = sheets.get((owner, row.genre)), _in_words(tables, row)
+        # A pinned round measures its ancestor's answers again.
+        if sheet and all(measure.label != label for measure in sheet.measures):
             found = {(context, query): float(f"{value:.6g}") for context, query, value in row.cells}
             values = [found.get(cell) for cell in product(sheet.contexts, sheet.queries)]
-            sheet.measures.append(Measure(row.kind, *_in_words(tables, row), values))
+            sheet.measures.append(Measure(row.kind, label, about, values))
 
 
 def _in_words(tables: Tables, row: Any) -> tuple[str, str]:

@@ -17,7 +17,7 @@ LAYER = {
     "x": number(
         "layer",
         title="Layer",
-        axis={"tickMinStep": 1, "format": "d", "tickCount": 10},
+        axis={"tickMinStep": 1, "tickCount": 10, "labelExpr": "datum.value % 1 ? '' : datum.value"},
         scale={"zero": False, "nice": False, "padding": 8},
     )
 }

@@ -30,14 +30,14 @@ def doubts(tables: Tables, genre: str | None) -> Iterator[str]:
             absent[row.status].append(row.partition or "the study")
     for status, partitions in absent.items():
         yield f"Some results are {status}, and left out: {_listed(partitions)}."
+    for row in tables.rows("SELECT DISTINCT pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"):
+        yield f"The round `{row.pinned_by}` is pinned: it keeps its earlier inputs and settings."
     yield from warnings_about_the_grid(tables.own_model)
     yield from warnings_about_the_answers(tables)
     warned = """SELECT gate, list("partition" ORDER BY rowid) AS partitions FROM gates WHERE status = 'warned'
                 GROUP BY gate ORDER BY gate"""
     for row in tables.rows(warned):
         yield f"The check `{row.gate}` warned on {_listed(list(dict.fromkeys(row.partitions)))}."
-    for row in tables.rows("SELECT DISTINCT pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"):
-        yield f"The round `{row.pinned_by}` is pinned: it keeps the inputs and settings that it had then."
     if genre:
         yield from _about_the_lead(tables.own_model, genre)
     yield from notes(tables)

@@ -9,7 +9,7 @@ from ctxq_assets.report.text_tables import TextTable
 
 WIDTH = 80
 MOST_LINES = 21  # with the blank lines around them and the paths of the results, they make 25
-FEWEST_CONTRASTS = 3
+FEWEST_CONTRASTS = 2
 
 
 def terminal_lines(summary: Summary) -> list[str]:
@@ -17,11 +17,12 @@ def terminal_lines(summary: Summary) -> list[str]:
     head = _wrapped(_heading(summary), 2) + _items("FAILED: ", summary.failures, 4)
     main = [line for answer in summary.answers for line in _wrapped(answer.brief, 7)]
     room = MOST_LINES - len(head) - len(main) - 1
-    doubts = _items("In doubt: ", summary.doubts, min(4, room))
+    for_genres = 2 + len(summary.genres.rows) if summary.genres else 0
+    doubts = _items("In doubt: ", summary.doubts, min(5, max(2, room - for_genres)))
     room -= len(doubts)
     table = _table(summary.genres.without("95% interval"), room) if summary.genres else []
     further = _items("", [answer.brief for answer in summary.further_answers], min(5, room - len(table)))
-    if not summary.genres and room - len(further) >= 2 + FEWEST_CONTRASTS:
+    if not summary.genres and room - len(further) >= 3 + FEWEST_CONTRASTS:
         table = _table(summary.contrasts.only("Contrast", "Round", "Gap", "Verdict"), room - len(further))
     return [*head, "", *main, *further, *doubts, *table]
 
@@ -54,6 +55,10 @@ def _items(label: str, sentences: Sequence[str], room: int) -> list[str]:
 
 
 def _table(table: TextTable, room: int) -> list[str]:
-    """Returns a blank line, the header and as many rows as fit, or nothing if none does."""
-    shown = TextTable(table.columns, table.rows[: max(0, room - 2)])
-    return ["", *shown.as_lines()] if shown.rows else []
+    """Returns a blank line, the header and as many rows as fit, and says how many do not."""
+    if not table.rows or room < 3:
+        return []
+    if len(table.rows) <= room - 2:
+        return ["", *table.as_lines()]
+    shown = TextTable(table.columns, table.rows[: room - 3])
+    return ["", *shown.as_lines(), f"{len(table.rows) - len(shown.rows)} more in the report."]

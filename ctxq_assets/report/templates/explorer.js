@@ -51,7 +51,7 @@ function* selectionInWords() {
     yield `Of ${count(sheet.all_cells)} cells, the map holds ${count(cells)}, of ${axes}. ${rule}`;
   }
   if (sheet.hidden) yield "This genre's queries and answers are hidden, and shown by id only.";
-  else if (held < cells) yield `The page holds the answers of ${count(held)} of these ${count(cells)} cells. ${rule}`;
+  else if (held < cells) yield `You can read and search the answers of ${count(held)} of these ${count(cells)} cells. ${rule}`;
 }
 
 // Returns, for each cell, whether each word of the search is in its names, its prompt or its answers.
@@ -124,8 +124,12 @@ function openCell(cell, scroll) {
   if (context !== defaultContext && sheet.contexts.includes(defaultContext)) sides.push([defaultContext, "Default context"]);
   const pair = (make) => element("div", { className: "pair" }, ...sides.map((side) => element("div", {}, ...make(...side))));
 
-  const prompts = pair((name, role) => [element("h4", {}, `${role} ${name}: the prompt`), ...promptOf(findCell(sheet, name, query))]);
   const models = sheets.filter((other) => other.genre === sheet.genre && other.round === sheet.round);
+  const whose = models.length > 1 ? ` for ${sheet.model}` : ""; // each model may have its own chat template
+  const prompts = pair((name, role) => [
+    element("h4", {}, `${role} ${name}: the prompt${whose}`),
+    ...promptOf(findCell(sheet, name, query)),
+  ]);
   const answers = models.map((other) =>
     pair((name) => [element("h4", {}, `The answer of ${other.model}`), ...answersOf(other, findCell(other, name, query))]),
   );
