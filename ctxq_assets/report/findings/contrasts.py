@@ -51,7 +51,7 @@ def about_the_contrasts(tables: Tables, genre: str) -> Iterator[str]:
 
 
 def about_new_queries(tables: Tables, genre: str) -> Iterator[str]:
-    """It says nothing where this is the headline regime, and so has been said."""
+    """Yields the results for known contexts on new queries, unless those are the headline results."""
     rounds = "round IN (SELECT round FROM skill WHERE headline AND genre = $1 AND regime != 'unseen_query')"
     where = f"WHERE headline AND genre = $1 AND {rounds}"
     skills = tables.rows(f"FROM unseen_query_skill {where} ORDER BY skill DESC, rowid", genre)

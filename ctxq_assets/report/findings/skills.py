@@ -32,7 +32,7 @@ def about_the_skills(tables: Tables, genre: str) -> Iterator[str]:
 
 
 def against_null_and_zero(rows: list[Any]) -> str:
-    """A read-out can beat its null on this grid, and still be of doubtful use on the next, so both are counted."""
+    """Counts the read-outs that beat their null on this grid, and those that should work on another too."""
     significant = sum(row.p_value is not None and row.p_value <= ALPHA for row in rows)
     above_zero = sum(row.low is not None and row.low > 0 for row in rows)
     return (

@@ -17,7 +17,7 @@ AGAINST_THE_TEXT = {
 
 
 def about_the_traits(tables: Tables, genre: str) -> Iterator[str]:
-    """The answer's length is in the tables, but only a declared trait is spoken of."""
+    """Yields sentences on each declared trait. The answer's length is left to the tables."""
     for row in tables.rows("FROM trait_shares WHERE genre = ? AND trait != ? ORDER BY rowid", genre, LENGTH):
         whose = "" if row.round == "parent" else f", in round {tables.round_name(row.round)}"
         noise = "" if row.noise is None else f" The other {share_in_words(row, 'noise')} is the noise of sampling."

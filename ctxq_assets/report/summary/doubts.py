@@ -29,7 +29,8 @@ def doubts(tables: Tables, genre: str | None) -> Iterator[str]:
         if row.status != "failed":
             absent[row.status].append(row.partition or "the study")
     for status, partitions in absent.items():
-        yield f"Some results are {status}, and left out: {_listed(partitions)}."
+        state = "not made yet" if status == "missing" else f"{status}, and left out"
+        yield f"The results of {_listed(partitions)} are {state}."
     for row in tables.rows("SELECT DISTINCT pinned_by FROM partitions WHERE pinned_by NOT NULL ORDER BY ALL"):
         yield f"The round `{row.pinned_by}` is pinned: it keeps its earlier inputs and settings."
     yield from warnings_about_the_grid(tables.own_model)

@@ -22,29 +22,30 @@ def about_the_variance(tables: Tables, genre: str) -> Iterator[Answer]:
     if not (row := whole_shares(tables, genre)):
         return
     query, context, interaction = (share_in_words(row, name) for name in ("query", "context", "interaction"))
-    noise = "" if row.noise is None else f" The other {share_in_words(row, 'noise')} is the noise of sampling."
     start = f"The query accounts for {query} of the answer activation's variance, the context for {context}, and"
     yield Answer(
-        "How much comes from the context, and how much from the query?",
-        _largest(row),
-        [f"{start} their interaction, which is what neither explains alone, for {interaction}.{noise}"],
-        f"{start} their interaction for {interaction}.{noise}",
-        _shares(row),
+        question="How much comes from the context, and how much from the query?",
+        lead=_largest(row),
+        sentences=[f"{start} their interaction, which is what neither explains alone, for {interaction}.{_noise(row)}"],
+        brief=f"{start} their interaction for {interaction}.{_noise(row)}",
+        shares=_shares(row),
     )
 
 
 def about_the_traits(tables: Tables, genre: str) -> Iterator[Answer]:
-    sql = "FROM trait_shares WHERE round = 'parent' AND genre = ? AND trait != ? ORDER BY rowid"
+    """Yields an answer for each trait that the study declares, unless it is the same in every cell."""
+    sql = """SELECT *, (SELECT first(context_id ORDER BY mean DESC, context_id) FROM trait_contexts c
+                        WHERE (c.round, c.genre, c.trait) = (s.round, s.genre, s.trait)) AS highest
+             FROM trait_shares s WHERE round = 'parent' AND genre = ? AND trait != ? AND isfinite(context)
+             ORDER BY rowid"""
     for row in tables.rows(sql, genre, LENGTH):
-        if not _shares(row):  # it is the same in every cell
-            continue
         query, context, interaction = (share_in_words(row, name) for name in ("query", "context", "interaction"))
-        shares = f"context accounts for {context}, the query for {query}, and their interaction for {interaction}."
-        ranked = "FROM trait_contexts WHERE round = 'parent' AND genre = ? AND trait = ? ORDER BY mean DESC, rowid"
-        highest = [f"It is highest under `{top.context_id}`." for top in tables.rows(ranked, genre, row.trait)[:1]]
-        sentence = " ".join([f"Of its variance, the {shares}", *highest])
+        shares = f"the context accounts for {context}, the query for {query}, and their interaction for {interaction}."
         yield Answer(
-            f"What sets the trait `{row.trait}`?", _largest(row), [sentence], f"Trait `{row.trait}`: the {shares}"
+            question=f"What sets the trait `{row.trait}`?",
+            lead=_largest(row),
+            sentences=[f"Of its variance, {shares}{_noise(row)} It is highest under the context `{row.highest}`."],
+            brief=f"Trait `{row.trait}`: {shares}{_noise(row)}",
         )
 
 
@@ -52,6 +53,10 @@ def about_the_models(tables: Tables, genre: str) -> Iterator[Answer]:
     for model in tables.models:
         if first := next(about_a_model(tables, model, genre), None):
             yield Answer(f"How does the model `{model}` differ?", "", [first], f"Model `{model}`: {first}")
+
+
+def _noise(row: Any) -> str:
+    return "" if row.noise is None else f" The other {share_in_words(row, 'noise')} is the noise of sampling."
 
 
 def _shares(row: Any) -> dict[str, float]:

@@ -2,10 +2,19 @@
 
 const { sheets, texts, default_context: defaultContext } = readData("explorer");
 const part = (name) => document.getElementById(`explorer-${name}`);
-const sheetChoices = sheets.map((sheet) => ({ model: sheet.model, genre: sheet.genre, answers: sheet.round }));
+const sheetChoices = sheets.map((sheet) => ({
+  model: sheet.model,
+  genre: sheet.genre,
+  answers: `of round ${sheet.round}`,
+}));
 const MOST_COLUMN_LABELS = 50;
 const TOP_CELLS = 5;
-const COLOURS = [[255, 247, 236], [253, 187, 132], [227, 74, 51], [103, 0, 13]];
+const COLOURS = [
+  [255, 247, 236],
+  [253, 187, 132],
+  [227, 74, 51],
+  [103, 0, 13],
+];
 
 let sheet, measure, chosenCell;
 
@@ -51,7 +60,8 @@ function* selectionInWords() {
     yield `Of ${count(sheet.all_cells)} cells, the map holds ${count(cells)}, of ${axes}. ${rule}`;
   }
   if (sheet.hidden) yield "This genre's queries and answers are hidden, and shown by id only.";
-  else if (held < cells) yield `You can read and search the answers of ${count(held)} of these ${count(cells)} cells. ${rule}`;
+  else if (held < cells)
+    yield `You can read and search the answers of ${count(held)} of these ${count(cells)} cells. ${rule}`;
 }
 
 // Returns, for each cell, whether each word of the search is in its names, its prompt or its answers.
@@ -90,7 +100,10 @@ function showMap(openTheHighest) {
 
   const square = (cell) => {
     const value = measure.values[cell];
-    const node = element("td", { title: `${nameOf(cell)}: ${rounded(value)}`, className: matched[cell] ? "" : "unmatched" });
+    const node = element("td", {
+      title: `${nameOf(cell)}: ${rounded(value)}`,
+      className: matched[cell] ? "" : "unmatched",
+    });
     node.dataset.cell = cell;
     if (value !== null) node.style.background = colour((value - lowest) / (highest - lowest || 1));
     return node;
@@ -105,11 +118,16 @@ function showMap(openTheHighest) {
 
   const scale = element("span", { className: "scale" });
   scale.style.background = `linear-gradient(to right, ${COLOURS.map((channels) => `rgb(${channels})`)})`;
-  part("key").replaceChildren(...(known.length ? [measure.label, element("span", {}, rounded(lowest)), scale, rounded(highest)] : []));
+  part("key").replaceChildren(
+    ...(known.length ? [measure.label, element("span", {}, rounded(lowest)), scale, rounded(highest)] : []),
+  );
   if (!cells.length) part("key").replaceChildren("No cell matches the search.");
 
-  const top = cells.filter((cell) => measure.values[cell] !== null).sort((a, b) => measure.values[b] - measure.values[a]);
-  const button = (cell) => element("button", { onclick: () => openCell(cell, true) }, `${nameOf(cell)}: ${rounded(measure.values[cell])}`);
+  const top = cells
+    .filter((cell) => measure.values[cell] !== null)
+    .sort((a, b) => measure.values[b] - measure.values[a]);
+  const button = (cell) =>
+    element("button", { onclick: () => openCell(cell, true) }, `${nameOf(cell)}: ${rounded(measure.values[cell])}`);
   const title = element("b", {}, measure.kind === "error" ? "Worst predicted:" : "Highest:");
   part("top").replaceChildren(title, ...top.slice(0, TOP_CELLS).map(button));
   openCell(openTheHighest ? (top[0] ?? cells[0] ?? 0) : chosenCell, false);
@@ -121,8 +139,10 @@ function openCell(cell, scroll) {
   part("map").querySelector(`[data-cell="${cell}"]`)?.classList.add("chosen");
   const [context, query] = [sheet.contexts[contextOf(cell)], sheet.queries[queryOf(cell)]];
   const sides = [[context, "Context"]];
-  if (context !== defaultContext && sheet.contexts.includes(defaultContext)) sides.push([defaultContext, "Default context"]);
-  const pair = (make) => element("div", { className: "pair" }, ...sides.map((side) => element("div", {}, ...make(...side))));
+  if (context !== defaultContext && sheet.contexts.includes(defaultContext))
+    sides.push([defaultContext, "Default context"]);
+  const pair = (make) =>
+    element("div", { className: "pair" }, ...sides.map((side) => element("div", {}, ...make(...side))));
 
   const models = sheets.filter((other) => other.genre === sheet.genre && other.round === sheet.round);
   const whose = models.length > 1 ? ` for ${sheet.model}` : ""; // each model may have its own chat template
@@ -131,7 +151,10 @@ function openCell(cell, scroll) {
     ...promptOf(findCell(sheet, name, query)),
   ]);
   const answers = models.map((other) =>
-    pair((name) => [element("h4", {}, `The answer of ${other.model}`), ...answersOf(other, findCell(other, name, query))]),
+    pair((name) => [
+      element("h4", {}, `The answer of ${other.model}`),
+      ...answersOf(other, findCell(other, name, query)),
+    ]),
   );
   const numbers = sheet.measures.map((one) => `${one.label} = ${rounded(one.values[cell])}`).join(" · ");
   const heading = element("h3", {}, `${nameOf(cell)}, of the family ${sheet.families[contextOf(cell)]}`);
@@ -142,16 +165,23 @@ function openCell(cell, scroll) {
 const remark = (text) => element("p", { className: "quiet" }, text);
 
 function* promptOf(cell) {
-  yield element("pre", {}, texts[sheet.starts[contextOf(cell)]] + (sheet.hidden ? "[hidden]" : texts[sheet.ends[cell]]));
-  if (!sheet.templated) yield remark("The chat template's own text, such as a built-in system prompt, shows after the next run.");
+  yield element(
+    "pre",
+    {},
+    texts[sheet.starts[contextOf(cell)]] + (sheet.hidden ? "[hidden]" : texts[sheet.ends[cell]]),
+  );
+  if (!sheet.templated)
+    yield remark("The chat template's own text, such as a built-in system prompt, shows after the next run.");
 }
 
 function* answersOf(within, cell) {
   const samples = within.answers[cell] ?? [];
   if (within.hidden) yield remark("Hidden.");
-  else if (!samples.length) yield remark("It is not in this page. The table completions of skill.duckdb has every answer.");
+  else if (!samples.length)
+    yield remark("It is not in this page. The table completions of skill.duckdb has every answer.");
   for (const [index, [text, reasoning, remarks]] of samples.entries()) {
-    if (texts[reasoning]) yield element("details", {}, element("summary", {}, "Reasoning"), element("pre", {}, texts[reasoning]));
+    if (texts[reasoning])
+      yield element("details", {}, element("summary", {}, "Reasoning"), element("pre", {}, texts[reasoning]));
     yield element("pre", {}, texts[text]);
     yield remark((samples.length > 1 ? `Sample ${index}. ` : "") + texts[remarks]);
   }
@@ -164,7 +194,9 @@ part("map").onclick = ({ target }) => target.dataset.cell && openCell(Number(tar
 addEventListener("chosen", showSheet);
 // A figure asks for a cell. Its names may end in a space, which Vega needed.
 addEventListener("cell", ({ detail }) => {
-  const [model, genre, context, query] = ["model_label", "genre", "context_id", "query_id"].map((name) => detail[name].trimEnd());
+  const [model, genre, context, query] = ["model_label", "genre", "context_id", "query_id"].map((name) =>
+    detail[name].trimEnd(),
+  );
   Object.assign(wanted, { model, genre });
   showSheet();
   const cell = findCell(sheet, context, query);

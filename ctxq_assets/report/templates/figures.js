@@ -2,6 +2,9 @@
 
 const ERRORS_ONLY = 1; // Vega warns of each layer that has no rows under a choice
 
+// A tooltip's values are text, and one that a row lacks is blank.
+const tooltip = { sanitize: (value) => (value === "null" ? "" : element("span", {}, value).innerHTML) };
+
 class Figure {
   constructor(node, data) {
     Object.assign(this, data, { node, name: node.dataset.name });
@@ -29,7 +32,7 @@ class Figure {
     const params = Object.entries(this.choice).map(([name, value]) => ({ name: `chosen_${name}`, value }));
     const spec = { ...this.spec, params, datasets: { rows: this.rows() } };
     const canvas = element("div");
-    const { view } = await vegaEmbed(canvas, spec, { actions: false, renderer: "svg", logLevel: ERRORS_ONLY });
+    const { view } = await vegaEmbed(canvas, spec, { actions: false, renderer: "svg", logLevel: ERRORS_ONLY, tooltip });
     this.view?.finalize();
     this.view = view;
     this.node.querySelector(".chart").replaceChildren(canvas);
@@ -52,7 +55,10 @@ class Figure {
 // As in the files, an apostrophe keeps a spreadsheet from running a name as a formula.
 function csvField(value) {
   if (typeof value !== "string") return value ?? "";
-  return `"${value.replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`;
+  return `"${value
+    .trimEnd()
+    .replace(/^(?=\s*[=+\-@])/, "'")
+    .replaceAll('"', '""')}"`;
 }
 
 const figureData = readData("figure");
