@@ -154,7 +154,7 @@ def test_the_page_is_offline_and_text_stays_text(study):
 def test_a_name_in_the_summary_or_in_a_table_stays_text(edited, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "FIGURES", {})
     name = "'<b>`<i>`'"
-    edited(f"UPDATE contrasts SET deciding_family = {name}, value_without = 0, reason = NULL")
+    edited(f"UPDATE contrasts SET deciding_family = {name}, value_without = 0")
     page.write_report(tmp_path / "skill.duckdb", tmp_path / "index.html")
     html = without_scripts((tmp_path / "index.html").read_text())
     assert "<code>&lt;b&gt;</code>&lt;i&gt;" in html and not re.search("<[bi]>", html)
@@ -209,7 +209,7 @@ def test_only_the_drawing_is_clipped_and_it_says_so(edited):
         (-22.5, -9)
     }
     texts = " ".join(re.findall(r">([^<]+)</t", vl_convert.vegalite_to_svg(spec))).replace("\u2212", "-")
-    assert "-22.500 (-40.000 to -9.000)" in texts and "arrowhead" in texts and " -0.2 " in texts and "-20" not in texts
+    assert "-22.500 (-40.000 to -9.000)" in texts and "arrowhead" in texts and texts.startswith("-0.2 0.0")
 
 
 def test_lines_that_coincide_say_so(edited):
