@@ -21,7 +21,9 @@ def shifts(tables: Tables) -> Drawing:
               FROM cells QUALIFY column_position <= {MOST_QUERIES} ORDER BY position, column_position"""
     rows = labelled_rows(tables, sql)
     largest = max(SMALLEST_SCALE, *(row["total"] or 0 for row in rows))
-    colour = number("total", title="Shift", legend={"format": ".2f"}, scale={"scheme": "orangered", "domain": [0, largest]})
+    colour = number(
+        "total", title="Shift", legend={"format": ".2f"}, scale={"scheme": "orangered", "domain": [0, largest]}
+    )
     marks = heat_map(rows, colour, tooltip("context_id query_id", "total weights text"))
     key = [
         f"The shift from {tables.model_name()}. 1 is the distance between two queries' answers.",
