@@ -76,10 +76,11 @@ def check_statuses(instance, lab):
     return statuses
 
 
-class Server:
-    def __init__(self, lab):
-        self.port = free_port()
-        self.process = subprocess.Popen(lab.command("ui", "--port", str(self.port)), start_new_session=True)
+class Client:
+    """It sends the requests that the UI's buttons do."""
+
+    def __init__(self, port):
+        self.port = port
 
     def graphql(self, query, **variables):
         with requests.Session() as session:
@@ -93,15 +94,20 @@ class Server:
         with suppress(OSError, IndexError):
             return self.graphql(listing)["repositoriesOrError"]["nodes"][0]
 
-    def start_schedule(self):
+    def launch(self, job):
+        """Returns the id of a new run of a job."""
+        launch = """mutation($p: ExecutionParams!) {
+            launchRun(executionParams: $p) { ... on LaunchRunSuccess { run { id } } } }"""
+        return self.graphql(launch, p={"selector": self._selector(jobName=job)})["launchRun"]["run"]["id"]
+
+    def _selector(self, **name):
         found = self.repository()
-        selector = {
-            "repositoryName": found["name"],
-            "repositoryLocationName": found["location"]["name"],
-            "scheduleName": "backfill",
-        }
+        return {"repositoryName": found["name"], "repositoryLocationName": found["location"]["name"], **name}
+
+    def start_schedule(self):
         self.graphql(
-            "mutation($s: ScheduleSelector!) { startSchedule(scheduleSelector: $s) { __typename } }", s=selector
+            "mutation($s: ScheduleSelector!) { startSchedule(scheduleSelector: $s) { __typename } }",
+            s=self._selector(scheduleName="backfill"),
         )
 
     def backfill(self, assets):
@@ -114,10 +120,11 @@ class Server:
 
 @contextmanager
 def serving(lab):
-    server = Server(lab)
+    server = Client(free_port())
+    process = subprocess.Popen(lab.command("ui", "--port", str(server.port)), start_new_session=True)
     try:
         wait_for(server.repository)
         yield server
     finally:
-        os.killpg(server.process.pid, signal.SIGTERM)
-        server.process.wait(60)
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait(60)
