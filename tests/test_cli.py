@@ -29,10 +29,12 @@ def test_an_error_is_one_message_and_leaves_the_results(finished, reference):
     assert "Traceback" in finished.edit(seed="x").cli("status", "--traceback").stderr
 
 
-def test_round_genre_and_until_limit_a_run(lab, one_figure):
+def test_round_genre_and_until_limit_a_run_that_prints_a_line_a_stage(lab, one_figure, capsys):
     lab.write_queries("other", [f"why {topic}" for topic in TOPICS[:4]])
     lab.with_transfer().edit(genres={"other": "other.csv"})
     run(lab.project, ["pooled"], ["tasks"], "packs", False)
+    stages = re.findall(r"^(\S+): .*built in", capsys.readouterr().out, re.MULTILINE)
+    assert stages == ["prompts", "completions", "packs", "skill_tables", "figures"]
     current = {name for name, status in lab.statuses().items() if status == "current"}
     assert {"feature_packs_pool/pooled/tasks", "target_packs/parent/chat"} <= current
     assert not [name for name in current if "other" in name or "mixed" in name or "fits" in name]

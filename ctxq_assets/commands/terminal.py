@@ -1,6 +1,7 @@
 """Text and progress bars. Markup is off, since names and answers are the user's text."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -23,6 +24,7 @@ def say(text: object = "", style: str | None = None) -> None:
 def progress_display() -> Iterator[Callable[[Update], None]]:
     """Yields a function that shows an update: as a bar in a terminal, and as a line now and then in a log."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if Console().is_terminal else "1")
+    warnings.filterwarnings("ignore", "Cannot disable progress bars")  # in a terminal, a download keeps its bar
     if not Console().is_terminal:
         yield throttled(_say_if_under_way, LOG_SECONDS)
         return

@@ -1,9 +1,9 @@
-"""How far a whole run has come: a line for each stage, and one measure of all its work with the time left."""
+"""How far a whole run has come, as one measure of all its work, and about how long it has left."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 from ctxq_assets.assets.inputs.stored import grid_of, layers_of, prompt_facts, prompts_node
 from ctxq_assets.lineage.look_ahead import INPUTS_GROUP
@@ -16,12 +16,12 @@ from ctxq_resources.progress import Update
 STAGES_BY_GROUP = {INPUTS_GROUP: "prompts", "readout": "statistics"}  # for assets that name no stage
 MODEL = "model"
 
-# First guesses at a partition's seconds on a CPU. Each group's are scaled by its own pace, once it has begun.
-SECONDS_A_PARTITION, SECONDS_FOR_THE_VIEWS = 0.1, 6.0
+# First guesses at seconds on a CPU. Each kind of work has its guesses scaled by its own pace, once that is known.
+SECONDS_A_PARTITION, SECONDS_FOR_THE_VIEWS = 0.2, 5.0
 SECONDS_A_LAYER, SECONDS_A_VALUE = 0.03, 1e-7
-# Only the proportions count here: no time is given until the model's pace is known.
-SECONDS_A_CELL = {"completions": 0.1, "packs": 0.01}
-SECONDS_TO_KNOW_A_PACE = 2.0
+# Only the proportions count here, since no time is given until the model's pace is known.
+SECONDS_A_CELL = {"completions": 0.1, "packs": 0.005}
+SECONDS_TO_KNOW_A_PACE = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,24 @@ class Voice:
     show: Callable[[Update], object]
 
 
+@dataclass
+class Pace:
+    """The seconds that some finished work was guessed to take, and those that it took."""
+
+    guessed: float = 0
+    spent: float = 0
+
+
+@dataclass
+class Job:
+    """The work in hand. It is for one node, but may serve others too."""
+
+    node: Node
+    serves: list[Node] = field(default_factory=list)  # known once its task first speaks
+    done: float = 0  # as a fraction
+    measured_at: float = field(default_factory=time.monotonic)
+
+
 def stage_of(project: Project, node: Node) -> str:
     asset = project.assets[node.asset]
     return asset.stage or STAGES_BY_GROUP.get(asset.group, asset.group)
@@ -40,59 +58,75 @@ def stage_of(project: Project, node: Node) -> str:
 class Headway:
     def __init__(self, project: Project, voice: Voice) -> None:
         self.project, self.voice, self.began = project, voice, time.monotonic()
-        self.left: dict[Node, float] = {}  # the guess for each node that is still to build
-        self.guessed: dict[str, float] = defaultdict(float)  # by group, for what has been built
-        self.spent: dict[str, float] = defaultdict(float)
-        self.node: Node | None = None
-        self.job: list[Node] = []  # the nodes that the present job serves
-        self.node_began = self.fraction = self.shown = 0.0
+        self.left: dict[Node, float] = {}  # the guess for each node whose work is still to do
+        self.served: set[Node] = set()
+        self.paces: dict[str, Pace] = defaultdict(Pace)  # by kind of work
+        self.job: Job | None = None
+        self.shown = 0.0
 
-    def expect(self, plan: Plan, nodes: Sequence[Node]) -> None:
-        """Takes the nodes that the run is yet to build."""
-        self.left = {node: _guess(Step(plan, node)) for node in nodes if not plan.state(node).manifest}
+    def expect(self, plan: Plan, nodes: Collection[Node]) -> None:
+        """Takes all that the run is to build. A node's size is known only once its prompts are built."""
+        to_do = [node for node in nodes if node not in self.served and not plan.state(node).manifest]
+        self.left = {node: _guess(Step(plan, node)) for node in to_do}
 
     def begin(self, node: Node) -> None:
-        self.node, self.job, self.fraction, self.node_began = node, [], 0.0, time.monotonic()
+        self.job = Job(node)
         self._show(f"Building {stage_of(self.project, node)}")
 
     def end(self) -> None:
-        if self.node is not None:
-            group = self._group(self.node)
-            self.guessed[group] += sum(self.left.pop(node, 0.0) for node in {self.node, *self.job})
-            self.spent[group] += time.monotonic() - self.node_began
-        self.node, self.job, self.fraction = None, [], 0.0
+        if self.job:
+            self._advance(self.job, 1)
+            for node in (self.job.node, *self.job.serves):
+                self.left.pop(node, None)
+                self.served.add(node)
+        self.job = None
 
     def hear(self, update: Update) -> None:
         """Takes what a task says of its own work."""
         if update.is_news:
             self.voice.say(f"  {update}")
             return
-        if self.node is not None and not self.job:
-            plan = Plan(self.project)
-            self.job = [node for node in self.left if plan.state(node).status == "running"]
-        self.fraction = max(self.fraction, update.done / update.total)
+        if self.job:
+            if not self.job.serves:
+                plan = Plan(self.project)
+                self.job.serves = [node for node in self.left if plan.state(node).status == "running"]
+            self._advance(self.job, update.done / update.total)
         self._show(update.label)
 
-    def _group(self, node: Node) -> str:
+    def _advance(self, job: Job, done: float) -> None:
+        if done <= job.done:
+            return
+        now, kind = time.monotonic(), self._kind(job.node)
+        # The model's first step includes loading it, which says nothing of its pace.
+        if kind != MODEL or kind in self.paces:
+            self.paces[kind].guessed += (done - job.done) * self._size(job)
+            self.paces[kind].spent += now - job.measured_at
+        else:
+            self.paces[kind] = Pace()
+        job.done, job.measured_at = done, now
+
+    def _size(self, job: Job) -> float:
+        return sum(self.left.get(node, 0) for node in {job.node, *job.serves})
+
+    def _kind(self, node: Node) -> str:
         asset = self.project.assets[node.asset]
         return asset.group if asset.uses_gpu else stage_of(self.project, node)
 
     def _seconds_left(self) -> float | None:
-        now, seconds = time.monotonic(), SECONDS_FOR_THE_VIEWS
-        for group in {self._group(node) for node in self.left}:
-            left = sum(guess for node, guess in self.left.items() if self._group(node) == group)
-            guessed, spent = self.guessed[group], self.spent[group]
-            if self.node is not None and self._group(self.node) == group:
-                in_this_job = self.fraction * sum(self.left[node] for node in self.job)
-                left, guessed, spent = left - in_this_job, guessed + in_this_job, spent + now - self.node_began
-            if guessed and spent >= SECONDS_TO_KNOW_A_PACE:
-                seconds += left * spent / guessed
-            elif group == MODEL:
+        guesses: dict[str, float] = defaultdict(float)
+        for node, guess in self.left.items():
+            guesses[self._kind(node)] += guess
+        if self.job:
+            guesses[self._kind(self.job.node)] -= self.job.done * self._size(self.job)
+        seconds = SECONDS_FOR_THE_VIEWS
+        for kind, guess in guesses.items():
+            pace = self.paces.get(kind, Pace())
+            if pace.guessed and pace.spent >= SECONDS_TO_KNOW_A_PACE:
+                seconds += guess * pace.spent / pace.guessed
+            elif kind == MODEL:
                 return None
             else:
-                seconds += left
-        if self.node is None and not self.left:  # only the views are left
-            seconds *= 1 - self.fraction
+                seconds += guess
         return seconds
 
     def _show(self, label: str) -> None:

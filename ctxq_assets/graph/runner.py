@@ -45,9 +45,9 @@ class Runner:
         project, began = self.launch.project, time.time()
         failures: list[Exception] = []
         plan = Plan(project)
-        self._headway.expect(plan, nodes)
         for stage, in_stage in groupby(nodes, lambda node: stage_of(project, node)):
             started, count = time.monotonic(), 0
+            self._headway.expect(plan, self.launch.run.scope)
             for node in in_stage:
                 state = plan.state(node)
                 if state.manifest:
