@@ -10,4 +10,4 @@ readout:
   permutations: 100
 regeneration: 5
 traits:
-  first_person: {pattern: '\bI\b'}          # 1 if the answer has the word "I", and else 0
+  first_person: {pattern: '\b(I|me|[Mm]y)\b'}  # 1 if the answer speaks of itself, and else 0
