@@ -123,3 +123,11 @@ def test_the_completions_leave_only_the_query_alone_to_capture(lab, calls):
     calls.clear()
     lab.build("feature_packs_mix")
     assert +calls == {"features": 3 * 2 * 8}  # three presentations, under two summaries
+
+
+def test_only_an_answer_that_repeats_a_trusted_one_goes_unchecked(model):
+    first = checked_generation(model, PROMPTS, Decoding(3), NO_STOPS)
+    assert first.score.tokens == 2 * 3
+    assert checked_generation(model, PROMPTS, Decoding(3), NO_STOPS, trusted=first.answers).score.tokens == 0
+    others = first.answers | {PROMPTS[0].key: [1, 2, 3]}
+    assert checked_generation(model, PROMPTS, Decoding(3), NO_STOPS, trusted=others).score.tokens == 3

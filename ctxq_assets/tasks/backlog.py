@@ -1,7 +1,7 @@
 """How much of some orders the store still lacks. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ctxq_assets.tasks.answer_shelf import AnswerShelf
@@ -24,7 +24,8 @@ class Unanswered:
     shelf: AnswerShelf
     decoding: Decoding
     answer_format: AnswerFormat
-    prompts: list[Prompt]
+    prompts: list[Prompt] = field(default_factory=list)
+    earlier: dict[str, list[int]] = field(default_factory=dict)  # what those that are generated again gave before
 
 
 class Backlog:
@@ -63,10 +64,12 @@ class Backlog:
             grid = self.grids[order.grid]
             shelf = order.answer_shelf(self.store, grid, again)
             prompts = {key: grid.by_key[key] for key in order.again} if again else grid.with_samples(order.samples)
-            work = Unanswered(shelf, order.generation.decoding, grid.answer_format, [])
+            work = Unanswered(shelf, order.generation.decoding, grid.answer_format)
             work = by_shelf.setdefault(shelf.folder, work)
             settled = self.answers(order, again).keys() | {prompt.key for prompt in work.prompts}
             work.prompts.extend(prompt for key, prompt in prompts.items() if key not in settled)
+            if again and work.prompts:
+                work.earlier.update((key, tokens) for key, tokens in self.answers(order).items() if key in prompts)
         return [work for work in by_shelf.values() if work.prompts]
 
     def untried_masks(self) -> dict[str, MaskTrial]:

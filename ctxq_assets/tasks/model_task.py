@@ -68,7 +68,7 @@ class ModelWorker:
             for work in self.backlog.unanswered(riding.again):
                 if prompts := self._mine(work.prompts):
                     keep, riders = partial(self._keep, work.shelf, riding), partial(self._riders, riding)
-                    jobs.append(Job(prompts, work.decoding, work.answer_format, keep, riders))
+                    jobs.append(Job(prompts, work.decoding, work.answer_format, keep, riders, work.earlier))
         if not jobs:
             return
         owners = [order.owner for order in self.backlog.orders if order.generate]

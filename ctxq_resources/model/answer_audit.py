@@ -43,10 +43,12 @@ def checked_generation(
     answer_format: AnswerFormat,
     advance: Callable[[float], None] = lambda _: None,
     riders: Riders | None = None,
+    trusted: Mapping[str, list[int]] | None = None,
 ) -> Generated:
     """Generate in the fastest way whose answers pass. If none does, the score of the plainest says so.
 
     Only the fastest way pools the `riders`. If their rows fail, the decoder is at fault, so its answers go too.
+    An answer that repeats a `trusted` one, which is given by its prompt's key, needs no check.
     """
 
     def attempt(way: Way) -> Generated:
@@ -55,11 +57,9 @@ def checked_generation(
         pooling = riders if way is Way.SHARED else None
         written = generate(model, prompts, decoding, answer_format, way, told, pooling)
         answers = {key: answer_format.trim(tokens) for key, tokens in written.items()}
-        longest = max(prompts, key=lambda prompt: prompt.length + len(written[prompt.key]))
-        # Hashes order the others, as a seeded draw would.
-        drawn = min((prompt for prompt in prompts if prompt != longest), key=lambda p: p.key, default=longest)
+        unproven = [prompt for prompt in prompts if answers[prompt.key] != (trusted or {}).get(prompt.key)]
         found: list[float] = []
-        for prompt in dict.fromkeys([longest, drawn]):
+        for prompt in _to_check(unproven, written):
             found += _answer_shortfalls(model, prompt, written[prompt.key], decoding, answer_format)
         generated = Generated(answers, AnswerScore.of(found, model.exact), way)
         if pooling is None or generated.failed:
@@ -67,6 +67,15 @@ def checked_generation(
         return replace(generated, captured=list(_captured(model, pooling, pooling.reads(prompts, answers))))
 
     return model.fastest_sound(attempt, lambda generated: generated.failed)
+
+
+def _to_check(prompts: Sequence[Prompt], written: Mapping[str, list[int]]) -> list[Prompt]:
+    """Choose the prompt with the longest sequence, and one other. Hashes order the others, as a seeded draw would."""
+    if not prompts:
+        return []
+    longest = max(prompts, key=lambda prompt: prompt.length + len(written[prompt.key]))
+    others = sorted((prompt for prompt in prompts if prompt != longest), key=lambda prompt: prompt.key)
+    return [longest, *others[:1]]
 
 
 def _captured(model: LoadedModel, riders: Riders, reads: Sequence[Read]) -> Iterator[Captured]:

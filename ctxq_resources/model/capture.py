@@ -6,8 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ctxq_resources.model.attention import Prefix
 from ctxq_resources.model.loaded import LoadedModel, Way
-from ctxq_resources.model.pooling import SharedStart, common_start, span_sums
+from ctxq_resources.model.pooling import SharedStart, common_start, shared_starts, span_sums
 from ctxq_resources.model.reads import Pass, Read, by_prefix, passes_for
 
 PREFIX_TOKENS_PER_BATCH_TOKEN = 32  # a sequence's passing copy of one layer's prefix keys is small
@@ -49,7 +50,10 @@ def _on_shared_prefix(model: LoadedModel, reads: list[Read]) -> dict[str, Tensor
     # Where no prefix is computed, those few tokens are not worth a pass of their own.
     lead = common_start(one.tail for one in passes) if prefix and not masked else ()
     rows: dict[str, Tensor] = {}
-    start = SharedStart(model, prefix + lead, reads, rows, hidden=masked)
+    if masked:
+        start = SharedStart(model, Prefix(len(prefix)), rows)
+    else:
+        (start,) = shared_starts(model, [Pass(prefix + lead, reads)], rows)
 
     def run(batch: Sequence[Pass]) -> None:
         start.follow(batch)

@@ -1,7 +1,7 @@
 """Have the study's engine answer prompts, a shard at a time. No shard comes back without passing the gate."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -30,6 +30,7 @@ class Job:
     answer_format: AnswerFormat
     keep: Callable[[Generated], None]  # is handed each shard as soon as it is done
     riders: Callable[[], Riders | None] = lambda: None  # is asked before each shard
+    trusted: Mapping[str, list[int]] | None = None  # earlier answers to the same prompts
 
     def longest(self) -> int:
         return max(prompt.length for prompt in self.prompts) + self.decoding.max_tokens
@@ -38,6 +39,15 @@ class Job:
 def shard_cells(model: LoadedModel, job: Job) -> int:
     """Size a shard so that it fills a batch, which is far larger on a GPU."""
     return max(SHARD_CELLS, rows_in_a_batch(model, job.prompts, job.decoding))
+
+
+def _gated_shard(
+    model: LoadedModel, job: Job, prompts: Sequence[Prompt], advance: Callable[[float], None]
+) -> Generated:
+    generated = checked_generation(model, prompts, job.decoding, job.answer_format, advance, job.riders(), job.trusted)
+    if generated.score.failed:
+        enforce([decoding_gate([generated.score])])
+    return generated
 
 
 @dataclass(frozen=True)
@@ -60,10 +70,7 @@ class Engine:
         for job in jobs:
             model = self.model()
             for shard in in_shards(job.prompts, shard_cells(model, job)):
-                generated = checked_generation(model, shard, job.decoding, job.answer_format, advance, job.riders())
-                enforce([decoding_gate([generated.score])])
-                job.keep(generated)
-                del generated  # its rows would stay in memory through the next shard
+                job.keep(_gated_shard(model, job, shard, advance))
 
     def _part(self, jobs: Sequence[Job], past_switch: bool) -> list[Job]:
         switch, parts = self.identity.switch, []

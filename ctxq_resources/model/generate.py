@@ -14,8 +14,8 @@ from ctxq_resources.model.decoding import Decoding
 from ctxq_resources.model.draft import Draft
 from ctxq_resources.model.loaded import LoadedModel, Way
 from ctxq_resources.model.overflow import overflow
-from ctxq_resources.model.pooling import SharedStart, common_start
-from ctxq_resources.model.reads import Pass, Prompt, Read, by_prefix
+from ctxq_resources.model.pooling import common_start, shared_starts
+from ctxq_resources.model.reads import Pass, Prompt, by_prefix
 from ctxq_resources.model.riders import AnswerSums, Riders
 from ctxq_resources.model.sampling import choose
 
@@ -133,7 +133,7 @@ class Writer:
         drafts = [draft for draft in batch if draft.open]
         if not drafts:
             return
-        drafts.sort(key=lambda draft: (draft.shared, -draft.length))
+        drafts.sort(key=lambda draft: (-len(draft.shared), draft.shared, -draft.length))
         riders = self.riders or Riders()
         pooled = [draft if self._carries_riders(draft) else None for draft in drafts]
         sums = AnswerSums(self.model, pooled, self.answer_format, riders)
@@ -162,11 +162,13 @@ class Writer:
         groups = [list(members) for _, members in itertools.groupby(drafts, lambda draft: draft.shared)]
         rows = [self._row(index, draft) for index, members in enumerate(groups) for draft in members]
         decode = Decode([len(members[0].shared) for members in groups], rows, self.model.device)
+        tails = [[self._pass(draft, riders) for draft in members] for members in groups]
+        starts = [
+            Pass(members[0].shared, [read for one in passes for read in one.reads])
+            for members, passes in zip(groups, tails)
+        ]
         tokens, first = [], 0
-        for index, members in enumerate(groups):
-            passes = [Pass(draft.sequence[len(draft.shared) :], self._reads(draft, riders)) for draft in members]
-            reads = [read for one in passes for read in one.reads]
-            start = SharedStart(self.model, members[0].shared, reads, riders.rows)
+        for index, (start, passes) in enumerate(zip(shared_starts(self.model, starts, riders.rows), tails)):
             for batch in self.model.batches(passes, lambda one: len(one.tail)):
                 attention, logits = start.follow(batch, to_decode=True)
                 places = slice(first, first + len(batch))
@@ -175,8 +177,9 @@ class Writer:
                 first = places.stop
         return decode, torch.cat(tokens)
 
-    def _reads(self, draft: Draft, riders: Riders) -> list[Read]:
-        return list(riders.of_prompt(draft.prompt)) if self._carries_riders(draft) else []
+    def _pass(self, draft: Draft, riders: Riders) -> Pass:
+        reads = riders.of_prompt(draft.prompt) if self._carries_riders(draft) else ()
+        return Pass(draft.sequence[len(draft.shared) :], list(reads))
 
     def _row(self, group: int, draft: Draft) -> Row:
         # Only a target needs an answer's last token to be fed back.

@@ -114,13 +114,6 @@ class LoadedModel:
         ends = torch.tensor(lengths).cumsum(0) - 1
         return attention, self.packed(tokens, positions, attention, ends if predict else None)
 
-    def prefix(self, tokens: Tokens) -> Prefix:
-        """Compute the keys and values of a prefix."""
-        if not tokens:
-            return Prefix(0)
-        attention, _ = self.prefill(Prefix(0), [tokens], keep=True)
-        return Prefix(len(tokens), attention.kept)
-
     def padded(self, sequences: Sequence[Tokens], hidden: int = 0) -> None:
         """Run whole sequences, padded on the right. A mask hides the first `hidden` tokens from the others."""
         ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens in sequences], batch_first=True)
@@ -137,7 +130,8 @@ class LoadedModel:
             return False
         prefix, tails = (3, 4, 5), [(6, 7, 8), (9, 10)]
         try:
-            attention, logits = self.prefill(self.prefix(prefix), tails, keep=True, predict=True)
+            states = self.prefill(Prefix(0), [prefix], keep=True)[0].kept
+            attention, logits = self.prefill(Prefix(len(prefix), states), tails, keep=True, predict=True)
         except torch.OutOfMemoryError:
             raise
         except Exception:  # a model's own code can object in any way to an attention that it does not expect

@@ -1,8 +1,9 @@
 """Sum spans of every layer's activations, on the device and in float32. Capture and generation both pool here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile
+from itertools import accumulate, pairwise, takewhile
 from typing import TypeVar
 
 import torch
@@ -44,26 +45,18 @@ def common_start(sequences: Iterable[Tokens]) -> Tokens:
     return tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
 
 
+@dataclass(frozen=True)
 class SharedStart:
-    """The tokens with which many sequences begin, computed once. A span that begins in them is summed in two pieces.
+    """The tokens with which many sequences begin, computed once. A span that begins in them is summed in two pieces."""
 
-    `rows` is given the row of each of `reads` that ends among these tokens, and later those of the passes that follow.
-    """
+    model: LoadedModel
+    prefix: Prefix
+    rows: dict[str, Tensor]  # is given the row of each read that it serves
+    early: dict[Span, Tensor] = field(default_factory=dict)  # the sums of spans among these tokens
 
-    def __init__(
-        self, model: LoadedModel, tokens: Tokens, reads: Sequence[Read], rows: dict[str, Tensor], hidden: bool = False
-    ) -> None:
-        self.model, self.rows, self.length = model, rows, len(tokens)
-        self.prefix = Prefix(self.length)
-        self.early: dict[Span, Tensor] = {}
-        if hidden:
-            return
-        spans = sorted({(read.start, min(read.stop, self.length)) for read in reads if read.start < self.length})
-        sums, self.prefix = span_sums(model, spans, partial(model.prefix, tokens))
-        self.early = dict(zip(spans, sums.cpu()))
-        for read in reads:
-            if read.stop <= self.length:
-                rows[read.key] = read.mean(self.early[read.start, read.stop])
+    @property
+    def length(self) -> int:
+        return self.prefix.length
 
     def follow(self, passes: Sequence[Pass], to_decode: bool = False) -> tuple[Prefill, Tensor]:
         """Run passes, longest first, whose tails come right after these tokens.
@@ -84,3 +77,30 @@ class SharedStart:
         for read, total in zip(served, sums.cpu()):
             self.rows[read.key] = read.mean(total + self.early.get((read.start, self.length), 0))
         return result
+
+
+def shared_starts(model: LoadedModel, starts: Sequence[Pass], rows: dict[str, Tensor]) -> Iterator[SharedStart]:
+    """Compute starts, which come longest first, several to a forward pass. Each names all the reads that follow it.
+
+    `rows` is given those that end inside their start.
+    """
+    for batch in model.batches([one for one in starts if one.tail], lambda one: len(one.tail)):
+        offsets = list(accumulate((len(one.tail) for one in batch), initial=0))
+        early = [_spans_inside(one) for one in batch]
+        spans = [(start + offset, stop + offset) for own, offset in zip(early, offsets) for start, stop in own]
+        forward = partial(model.prefill, Prefix(0), [one.tail for one in batch], keep=True)
+        sums, (attention, _) = span_sums(model, spans, forward)
+        totals = iter(sums.cpu())
+        for one, own, (first, last) in zip(batch, early, pairwise(offsets)):
+            states = [(keys[:, first:last], values[:, first:last]) for keys, values in attention.kept]
+            start = SharedStart(model, Prefix(len(one.tail), states), rows, {span: next(totals) for span in own})
+            for read in one.reads:
+                if read.stop <= start.length:
+                    rows[read.key] = read.mean(start.early[read.start, read.stop])
+            yield start
+    yield from (SharedStart(model, Prefix(0), rows) for one in starts if not one.tail)
+
+
+def _spans_inside(start: Pass) -> list[Span]:
+    length = len(start.tail)
+    return sorted({(read.start, min(read.stop, length)) for read in start.reads if read.start < length})
