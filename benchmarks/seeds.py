@@ -1,6 +1,6 @@
 """The demo's main contrast under three seeds. The one argument, if any, is a folder in which to keep the study.
 
-A seed decides the query folds, the nulls' draws and the bootstrap's. The answers are greedy, so they are generated once.
+A seed decides the query folds, and the draws of the nulls and the bootstrap. The greedy answers are generated once.
 """
 
 import sys
@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
     study["readout"]["layers"] = [HEADLINE_LAYER]
     for seed in SEEDS:
         path.write_text(yaml.safe_dump(study | {"seed": seed}))
-        ctxq("run", path, "--until", "contrasts")
+        ctxq("run", path)
         mixing = Results(folder / "ctxq-runs" / "study").table("contrasts", name="mixing", headline=True).iloc[0]
         interval = f"{mixing.low:+.3f} to {mixing.high:+.3f}"
         print(f"seed {seed}: mixing is {mixing.value:+.3f} ({interval}), {mixing.verdict}", flush=True)
