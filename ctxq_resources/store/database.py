@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # a run with nothing to do must not pay for these imports
     import pyarrow as pa
 
 SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+# More threads cost more in merging what each wrote than they save, and give a larger file.
+FOR_WRITING = {"memory_limit": "1GB", "threads": 1}
 
 
 def twin(path: Path) -> Path:
@@ -39,7 +41,7 @@ def replace_database(
     for file in leftovers:
         file.unlink(missing_ok=True)
     try:
-        with duckdb.connect(partial, config={**SETTINGS, "memory_limit": "1GB"}) as database:
+        with duckdb.connect(partial, config={**SETTINGS, **FOR_WRITING}) as database:
             database.begin()  # one commit, rather than one for each batch
             for table, columns in schema.items():
                 database.execute(f"CREATE TABLE {table} ({_declared(columns)})")
