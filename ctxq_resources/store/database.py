@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # a run with nothing to do must not pay for these imports
 
 SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 # More threads cost more in merging what each wrote than they save, and give a larger file.
-FOR_WRITING = {"memory_limit": "1GB", "threads": 1}
+FOR_WRITING = {"memory_limit": "1GB", "threads": "1"}
 
 
 def twin(path: Path) -> Path:
