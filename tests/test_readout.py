@@ -151,6 +151,16 @@ def test_skill_ignores_units_and_the_order_of_contexts(seed, scale, shift):
     assert run(grid, selection=10.0).skill == pytest.approx(before, abs=1e-3)
 
 
+@pytest.mark.parametrize("stored", [np.asfortranarray, lambda values: values[::-1].copy()[::-1]])
+def test_an_arrays_order_in_memory_changes_nothing(stored):
+    grid = small()
+    grid.targets[2, 3] = np.nan
+    before = run(grid, selection="press", permutations=3)
+    grid.targets, grid.features = stored(grid.targets), {name: stored(x) for name, x in grid.features.items()}
+    after = run(grid, selection="press", permutations=3)
+    assert (after.skill, after.p_value) == (before.skill, before.p_value)
+
+
 def test_torch_arrays_give_the_same_result():
     grid = small()
     before = run(grid).skill

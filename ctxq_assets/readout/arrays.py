@@ -10,9 +10,9 @@ from ctxq_resources.errors import InputError
 
 def as_array(values: object) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
+        values = values.detach().cpu().contiguous()
         return (values if values.dtype == torch.float64 else values.float()).numpy()
-    array = np.asarray(values)
+    array = np.asarray(values, order="C")
     return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
 

@@ -60,7 +60,7 @@ class Draws:
         indices = (self.sources[:, draws][features.positions[fold].flatten()] + self.starts[fold, draws]).T
         rows = self.table.index_select(0, indices.flatten()).view(*indices.shape, -1).double()
         mean = _summed_down(rows) / features.count[fold]
-        return rows.addcmul_(features.valid[fold].view(-1, 1), mean, value=-1)
+        return rows.addcmul_(features.valid[fold].reshape(-1, 1), mean, value=-1)
 
     def sums(self, tiling: Tiling) -> list[Sums]:
         """Returns each region's sums. Parts with a row a context or a query need only the targets' margins."""

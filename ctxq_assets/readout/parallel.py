@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from ctxq_resources.errors import InputError
 
 MOST_WORKERS = 8  # past this, the interpreter's lock is the limit, and each worker takes more cores instead
 SMALL_GRID = 3000  # cells
+LARGEST_REUSED = 2**25 - 2**16  # bytes
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -27,6 +29,8 @@ def default_device() -> torch.device:
 def computing_on(device: str | torch.device | None) -> Iterator[None]:
     """Runs the read-out on a device, with TF32 off: it would leave a float32 product three digits."""
     token = _chosen.set(default_device() if device is None else _usable(device))
+    # Once it has freed a block this large, glibc reuses smaller ones, and does not map fresh pages for each array.
+    np.empty(LARGEST_REUSED, np.uint8)
     matmul = torch.backends.cuda.matmul
     had_tf32 = matmul.fp32_precision == "tf32"
     if had_tf32:

@@ -144,7 +144,7 @@ class PartRows:
         scaled = axes.mT * scale
         coordinates = ((scaled @ self._precise_rows.T).mT - mean @ scaled.mT).float()
         if self.per_cell:
-            coordinates *= torch.from_numpy(self.layout.valid).to(coordinates).view(-1, 1)
+            coordinates *= torch.from_numpy(self.layout.valid).to(coordinates).reshape(-1, 1)
         return [(Basis(*basis), own) for *basis, own in zip(mean[:, 0], scale[:, 0], axes, coordinates.contiguous())]
 
 
