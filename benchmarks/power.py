@@ -15,7 +15,8 @@ from ctxq_assets.results import Results
 from ctxq_assets.stats.power import Projection
 
 SIMULATIONS, PARTS = 30, 10
-SMALL, LARGER = (7, 24), [(7, 96), (14, 24), (21, 72)]  # families of two contexts, and queries
+# From each small design to larger ones, as families of two contexts and queries. The second is the demo's.
+GROWTH = {(7, 24): [(14, 24), (7, 96), (21, 72)], (12, 32): [(21, 32), (12, 64), (21, 64)]}
 CONTRASTS = {
     "interaction": {"full": ["full"], "stitched": ["ctx", "qry_i"]},
     "mixing": {"mixed": ["qry_mix"], "masked": ["qry_iii"]},
@@ -46,14 +47,16 @@ def part_of(grid: Grid, families: int, queries: int, seed: int) -> Grid:
 
 
 def report(pairs: Iterable[tuple[Projection, Projection]]) -> None:
-    ratios = []
+    ratios, actual = [], []
     for small, large in pairs:
         ratios.append(float(small.half_width(large.families, large.groups)) / large.present)
+        actual.append(large.present)
     low, median, high = np.percentile(ratios, (25, 50, 75))
     print(
         f"{small.families} families x {small.groups} queries to {large.families} x {large.groups}, "
-        f"{len(ratios)} times: projected / actual is {median:.2f} (quartiles {low:.2f} and {high:.2f}), "
-        f"and within 25% in {np.mean(np.abs(np.subtract(ratios, 1)) <= 0.25):.0%}",
+        f"{len(ratios)} times: projected / actual is {median:.3f} (quartiles {low:.2f} and {high:.2f}), "
+        f"and within 25% in {np.mean(np.abs(np.subtract(ratios, 1)) <= 0.25):.0%}; "
+        f"the larger studies' own median is so in {np.mean(np.abs(np.median(actual) / actual - 1) <= 0.25):.0%}",
         flush=True,
     )
 
@@ -65,9 +68,10 @@ def simulated() -> None:
     def at(size: tuple[int, int]) -> list[Projection]:
         return [projection(part_of(world, *size, seed), arms, rank=8) for seed, world in enumerate(worlds)]
 
-    small = at(SMALL)
-    for size in LARGER:
-        report(zip(small, at(size)))
+    for size, larger_sizes in GROWTH.items():
+        small = at(size)
+        for larger in larger_sizes:
+            report(zip(small, at(larger)))
 
 
 def real(home: str, genre: str) -> None:

@@ -13,30 +13,39 @@ from ctxq_assets.stats import skill
 @dataclass(frozen=True)
 class TestedFold:
     labels: dict[str, Any]  # its columns in a table
-    cells: tuple[np.ndarray, ...]  # the index of its test cells
+    cells: np.ndarray  # 1 at its test cells: (contexts, queries)
 
 
 def diagnostic_tables(fits: Fits) -> dict[str, Rows]:
     penalties, ladder = Rows(), Rows()
     selection = _rule_name(str(fits.spec.selection))
+    folds = {regime: _folds(fits, fits.headline, regime) for regime in fits.regimes}
     for regime, layer in product(fits.regimes, fits.layers):
         residuals, total = fits.errors(layer, regime)
         chosen, mixtures, errors = (fits.array(layer, f"{regime}/{name}") for name in ("penalty", "mixture", "ladder"))
-        folds = _folds(fits, layer, regime)
-        for row, (arm, residual) in enumerate(residuals.items()):
+        ladder_steps = fits.array(layer, "penalties")
+        skills = _skills_by_fold(np.stack(list(residuals.values())), total, folds[regime])
+        for row, arm in enumerate(residuals):
             where = {"regime": regime, "arm": arm, "layer": layer}
-            for fold, penalty, (first, second) in zip(folds, chosen[row], mixtures[row]):
+            by_fold = zip(folds[regime], chosen[row].tolist(), mixtures[row].tolist(), skills[row])
+            for fold, penalty, (first, second), own_skill in by_fold:
                 found = {
                     "selection": selection,
                     "penalty": penalty,
                     "first_weight": first,
                     "second_weight": second,
-                    "skill": skill(residual[fold.cells], total[fold.cells]),
+                    "skill": own_skill,
                 }
                 penalties.append(where | fold.labels | found)
-            steps = zip(fits.array(layer, "penalties"), 1 - errors[row] / total.sum())
+            steps = zip(ladder_steps, 1 - errors[row] / total.sum())
             ladder += [where | {"penalty": penalty, "skill": value} for penalty, value in steps if not np.isnan(value)]
     return {"penalties": penalties, "ladder": ladder} | _selection_rules(fits)
+
+
+def _skills_by_fold(residuals: np.ndarray, total: np.ndarray, folds: list[TestedFold]) -> list[list[float]]:
+    """Takes each arm's errors, (arms, contexts, queries), and returns its skill on each fold."""
+    cells = np.stack([fold.cells.ravel() for fold in folds], 1)
+    return (1 - residuals.reshape(len(residuals), -1) @ cells / (total.ravel() @ cells)).tolist()
 
 
 def _rule_name(rule: str) -> str:
@@ -55,7 +64,7 @@ def _folds(fits: Fits, layer: int, regime: str) -> list[TestedFold]:
             labels |= {"family_fold": family_fold, "family": names.pop() if len(names) == 1 else None}
         if query_fold >= 0 and not fits.spec.train_on:
             queries, labels["query_fold"] = query_folds == query_fold, query_fold
-        folds.append(TestedFold(labels, np.ix_(contexts, queries)))
+        folds.append(TestedFold(labels, np.outer(contexts, queries).astype(float)))
     return folds
 
 
@@ -69,7 +78,7 @@ def _selection_rules(fits: Fits) -> dict[str, Rows]:
             where = {"arm": arm, "layer": layer, "selection": _rule_name(rule)}
             pooled.append(where | {"skill": skill(residual, total)})
             by_fold += [
-                where | fold.labels | {"penalty": penalty, "skill": skill(residual[fold.cells], total[fold.cells])}
-                for fold, penalty in zip(folds, chosen)
+                where | fold.labels | {"penalty": penalty, "skill": own_skill}
+                for fold, penalty, own_skill in zip(folds, chosen, _skills_by_fold(residual[None], total, folds)[0])
             ]
     return {"selection_rules": pooled, "selection_folds": by_fold}

@@ -85,6 +85,11 @@ class Fits:
         targets = [read for name, read in self.manifest.recipe.inputs.items() if name.startswith("target_packs/")]
         return sorted(targets), self.spec.rank, self.layers, self.family_folds.tolist()
 
+    @cached_property
+    def _shares(self) -> dict[int, list[float]]:
+        """Returns, by layer, the shares of the principal components that a read-out could reach."""
+        return {layer: self.array(layer, "shares")[0].tolist() for layer in self.layers}
+
     def has(self, name: str) -> bool:
         """Says whether the layers hold an array, which those of an earlier release may not."""
         return name in self.store.tensor_names(self.manifest.files[layer_role("scores", self.headline)])
@@ -103,7 +108,7 @@ class Fits:
         A transfer test has none. The whole prompt has one only where samples show how much is noise.
         """
         parts = set(self.arms[arm].parts)
-        context, query, interaction = self.array(layer, "shares")[0].tolist()
+        context, query, interaction = self._shares[layer]
         if self.spec.train_on:
             return None
         if parts & WHOLE_PROMPT_PARTS:

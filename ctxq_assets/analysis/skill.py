@@ -8,6 +8,7 @@ import numpy as np
 
 from ctxq_assets.analysis.fitted import NEW_QUERIES, Fitted, Rows
 from ctxq_assets.stats import ambient_skill, p_value
+from ctxq_assets.stats.bootstrap import middle_range
 from ctxq_assets.stats.influence import deciding_family
 
 BAND = (95, 97.5, 99)
@@ -17,9 +18,11 @@ def skill_tables(fits: Fitted) -> dict[str, Rows]:
     skills, families = Rows(), Rows()
     for regime, layer in product(fits.regimes, fits.layers):
         residuals, total = fits.errors(layer, regime)
+        ambient = fits.array(layer, f"{regime}/ambient_tot")
         for arm, residual in residuals.items():
             where = {"regime": regime, "arm": arm, "layer": layer}
-            skills.append(where | _skill_row(fits, regime, layer, arm, residual, total))
+            row = _skill_row(fits, regime, layer, arm, residual, total)
+            skills.append(where | row | {"ambient_skill": ambient_skill(residual, total, ambient)})
             by_family = fits.by_family(total - residual, total)
             families += [where | {"family": family, "skill": value} for family, value in by_family]
     bands = [
@@ -36,7 +39,6 @@ def _skill_row(
     estimate, ceiling = fits.estimate(total - residual, total), fits.ceiling(layer, arm)
     row = asdict(estimate)
     row["skill"] = row.pop("value")
-    row["ambient_skill"] = ambient_skill(residual, total, fits.array(layer, f"{regime}/ambient_tot"))
     row["ceiling"] = ceiling
     row["above_ceiling"] = ceiling is not None and estimate.value - ceiling > 2 * estimate.error
     row["headline"] = layer == fits.headline and regime == fits.regime
@@ -64,7 +66,7 @@ def _on_new_queries(fits: Fitted) -> Rows:
 
 def _against_the_null(fits: Fitted, regime: str, layer: int, arm: str, skill: float) -> dict[str, float]:
     draws = fits.draws[regime][layer][arm]
-    low, high = np.percentile(draws, (2.5, 97.5))
+    low, high = middle_range(draws)
     return {
         "p_value": p_value(skill, draws),
         "p_sweep": p_value(skill, fits.best_layer_draws[regime][arm]),

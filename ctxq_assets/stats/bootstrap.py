@@ -1,6 +1,7 @@
 """Intervals for a ratio of sums: the study's family bootstrap, and a two-way interval for few clusters."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,9 +32,19 @@ class Interval:
     error: float
 
 
+@lru_cache(maxsize=8)
 def resampled_counts(size: int, draws: int, seed: int, axis: int = 0) -> np.ndarray:
     """Returns how often each cluster is drawn: (draws, size). The same seed pairs every arm and round."""
-    return np.random.default_rng([seed, axis]).multinomial(size, np.full(size, 1 / size), draws).astype(float)
+    counts = np.random.default_rng([seed, axis]).multinomial(size, np.full(size, 1 / size), draws).astype(float)
+    counts.flags.writeable = False  # every caller gets this very array
+    return counts
+
+
+def middle_range(draws: np.ndarray) -> tuple[float, float]:
+    """Returns `np.percentile(draws, PERCENTILES)`, several times faster: a study needs thousands of these."""
+    places = np.array(PERCENTILES) / 100 * (len(draws) - 1)
+    low, high = np.interp(places, np.arange(len(draws)), np.sort(draws)).tolist()
+    return low, high
 
 
 def family_sums(*columns: ArrayLike) -> list[np.ndarray]:
@@ -89,7 +100,7 @@ class Resampler:
 
     def crossed(self, sums: np.ndarray) -> np.ndarray:
         """Takes sums by pair, (..., families, groups), and returns their total in each draw of both: (..., draws)."""
-        return ((self._group_counts @ sums.swapaxes(-1, -2)) * self._family_counts).sum(-1)
+        return np.einsum("...fd,df->...d", sums @ self._group_counts.T, self._family_counts)
 
     def estimate(self, gain: np.ndarray, total: np.ndarray) -> Estimate:
         """Returns the ratio, with intervals that allow for other families and other queries."""
@@ -100,8 +111,8 @@ class Resampler:
         value = float(gain.sum() / total.sum())
         error = float(crossed.std(ddof=1) * np.sqrt(families / (families - 1)))
         margin = float(t_quantile(families - 1)) * error
-        registered_low, registered_high = np.percentile(registered, PERCENTILES).tolist()
-        crossed_low, crossed_high = np.percentile(crossed, PERCENTILES).tolist()
+        registered_low, registered_high = middle_range(registered)
+        crossed_low, crossed_high = middle_range(crossed)
         return Estimate(
             value, value - margin, value + margin, registered_low, registered_high, crossed_low, crossed_high, error
         )
