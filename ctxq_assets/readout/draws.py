@@ -134,12 +134,17 @@ def _centred_and_filled(grids: Tensor, valid: Tensor) -> Tensor:
     Centring keeps each draw's mean small, which tightens the PRESS bound. A filled cell has its context's effect plus
     its query's. It is read when a draw moves a gap onto a cell that has features.
     """
-    present = valid[..., None]
-    grids = grids - grids.sum((1, 2), keepdim=True) / valid.sum()
+    mean = grids.sum((1, 2), keepdim=True) / valid.sum()
     if valid.all():
-        return grids
-    by_query = torch.zeros_like(grids[:, :1])
+        return grids - mean
+    weights = valid.to(grids)
+    in_row, in_column = weights.sum(1, keepdim=True), weights.sum(0)[:, None]
+    row_sums, column_sums = grids.sum(2) - in_row * mean[:, 0], grids.sum(1) - in_column * mean[:, 0]
+    by_query = torch.zeros_like(column_sums)
     for _ in range(FILLING_SWEEPS):
-        by_context = ((grids - by_query) * present).sum(2, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)
-        by_query = ((grids - by_context) * present).sum(1, keepdim=True) / present.sum(0, keepdim=True).clamp(min=1)
-    return torch.where(present, grids, by_context + by_query)
+        by_context = (row_sums - weights @ by_query) / in_row.clamp(min=1)
+        by_query = (column_sums - weights.T @ by_context) / in_column.clamp(min=1)
+    contexts, queries = (~valid).nonzero().T
+    filled = grids - mean
+    filled[:, contexts, queries] = by_context[:, contexts] + by_query[:, queries]
+    return filled

@@ -30,6 +30,8 @@ def is_small(rows: int, width: int, rank: int) -> bool:
 
 def exact_axes(rows: Tensor, rank: int) -> Tensor:
     """Returns the right singular vectors of a batch of matrices: (matrices, width, rank) float64, zero if dropped."""
+    if rows.shape[1] <= 2 * rank:  # a ridge then nearly interpolates, and its leave-out errors need every digit
+        rows = rows.double()
     squares, axes = _exact(rows, rank)
     steep = squares[:, -1] < SMALLEST_IN_FLOAT32**2 * squares[:, 0]
     if rows.dtype != torch.float64 and steep.any():

@@ -98,7 +98,7 @@ class PartRows:
 
     @cached_property
     def _rows(self) -> Tensor:
-        return torch.tensor(self.values, device=default_device()).flatten(0, 1).nan_to_num_(0, 0, 0)
+        return torch.from_numpy(self.values.copy()).to(default_device()).flatten(0, 1).nan_to_num_(0, 0, 0)
 
     @cached_property
     def _precise_rows(self) -> Tensor:
