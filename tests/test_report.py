@@ -23,6 +23,7 @@ from ctxq_assets.report.reading import Tables
 from ctxq_assets.report.summary import summarise
 from ctxq_assets.report.summary.attention import about_attention
 from ctxq_assets.report.summary.terminal import terminal_lines
+from ctxq_assets.report.summary.variance import about_the_variance
 from ctxq_assets.results import Results
 from ctxq_assets.stats import gap_interval
 from ctxq_resources.errors import InputError, StoreError
@@ -131,6 +132,20 @@ def test_the_answer_on_attention_follows_its_verdict(edited, change, said):
     )
     answer = about_attention(tables, "chat")
     assert re.search(said, " ".join([answer.lead, *answer.sentences]))
+
+
+@pytest.mark.parametrize(
+    ("query_low", "lead"),
+    [
+        (0.45, "The query has the"),
+        (0.35, "The query and the interaction have the"),
+        (0.2, "The intervals are too wide"),
+    ],
+)
+def test_a_share_is_called_the_largest_only_if_its_interval_is_clear_of_the_others(edited, query_low, lead):
+    shares = "query = 0.5, interaction = 0.3, interaction_high = 0.4, context = 0.2, context_high = 0.3"
+    (answer,) = about_the_variance(edited(f"UPDATE variance_shares SET {shares}, query_low = {query_low}"), "chat")
+    assert answer.lead.startswith(lead)
 
 
 def test_however_much_is_amiss_the_terminal_leads_with_the_failure_and_stays_short(edited):

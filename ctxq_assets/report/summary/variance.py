@@ -64,12 +64,15 @@ def _shares(row: Any) -> dict[str, float]:
 
 
 def _largest(row: Any) -> str:
-    """Names the largest share, and says so if its interval overlaps another's."""
+    """Names the largest share, with any other whose interval reaches into its own."""
     shares = _shares(row)
     if not shares:
         return ""
-    largest = max(shares, key=lambda name: shares[name])
-    low, others = getattr(row, f"{largest}_low"), [getattr(row, f"{name}_high") for name in shares if name != largest]
-    if low is not None and any(high is not None and high >= low for high in others):
-        return f"The {largest} has the largest share, though not surely."
-    return f"The {largest} has the largest share."
+    largest, *others = sorted(shares, key=lambda name: -shares[name])
+    low = getattr(row, f"{largest}_low")
+    close = [name for name in others if low is not None and (getattr(row, f"{name}_high") or 0) >= low]
+    if not close:
+        return f"The {largest} has the largest share."
+    if len(close) == 1:
+        return f"The {largest} and the {close[0]} have the largest shares."
+    return "The intervals are too wide to rank the shares."
