@@ -17,7 +17,7 @@ from ctxq_resources.gates import Gate, GateFailed
 from tests.support.faults import layer_off_by_one, leave_rows_to_capture, plant_in_capture, swapped_rows, wrong_context
 from tests.support.lab import TOPICS, assert_same_tables
 from tests.support.model_layer import use_fake_vllm
-from tests.support.ui import check_statuses, materialize
+from tests.support.ui import as_a_reexecution_of, check_statuses, materialize
 
 
 def having(statuses, *wanted):
@@ -102,12 +102,17 @@ def test_one_genres_failed_gate_leaves_the_other_in_a_backfills_report(lab, inst
     report = (lab.home / "report" / "index.html").read_text()
     assert "parent/other is left out from `target_packs` on" in report
     assert set(lab.results.table("contrasts").genre) == {"chat"}
-    assert not execute(assets[:2], "parent/other").success
+    failed = execute(assets[:2], "parent/other")
+    assert not failed.success
     assert tried == ["chat", "other"]  # one backfill tries nothing twice
     assert having(check_statuses(instance, lab), "FAILED", "EXECUTION_FAILED") == {
         "target_packs/parent/other capture_identity"
     }
-    assert in_a_backfill(instance, lab, {"parent/other": assets[:2]})(assets[:2], "parent/other").success
+
+    # Re-executing that run tries afresh, and goes on with all of the backfill that waited for it.
+    as_a_reexecution_of(failed, monkeypatch)
+    assert execute(assets[:2], "parent/other").success
+    assert set(lab.results.table("contrasts").genre) == {"chat", "other"}
 
 
 def test_no_route_passes_a_failed_gate(finished, reference, instance, monkeypatch, one_figure):

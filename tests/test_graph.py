@@ -18,7 +18,7 @@ from ctxq_assets.lineage.plan import Plan
 from ctxq_assets.tasks import readout_task
 from tests.support.lab import TOPICS
 from tests.support.ports import wait_for
-from tests.support.ui import check_statuses, materialize, page, serving, tick, unsynced
+from tests.support.ui import as_a_reexecution_of, check_statuses, materialize, page, serving, tick, unsynced
 
 ROOT = Path(__file__).parents[1]
 READOUT = {
@@ -147,9 +147,7 @@ def test_running_interrupted_and_failed_differ_and_only_a_user_tries_again(finis
 
     # A re-execution has its original's tags.
     finished.edit(rounds={"fixed": {"selection": 1}})
-    real = dg.DagsterInstance.create_run_for_job
-    lineage = {"parent_run_id": first.run_id, "root_run_id": first.run_id}
-    monkeypatch.setattr(dg.DagsterInstance, "create_run_for_job", lambda *a, **k: real(*a, **k | lineage))
+    as_a_reexecution_of(first, monkeypatch)
     assert materialize(instance, finished, ["fits"], "fixed/chat", **scheduled).success
 
 

@@ -34,6 +34,15 @@ def materialize(instance, lab, selection, partition=None, **tags):
     )
 
 
+def as_a_reexecution_of(result, monkeypatch):
+    """Makes each later run a re-execution of this one."""
+    real, lineage = (
+        dg.DagsterInstance.create_run_for_job,
+        {"parent_run_id": result.run_id, "root_run_id": result.run_id},
+    )
+    monkeypatch.setattr(dg.DagsterInstance, "create_run_for_job", lambda *a, **k: real(*a, **k | lineage))
+
+
 def tick(instance, lab):
     """Runs the sensor once, and does with its result what the daemon would."""
     given = resources(lab.project)
