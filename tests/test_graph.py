@@ -90,7 +90,8 @@ def test_an_edit_is_shown_rebuilt_by_one_action_and_undone(finished, instance, o
     assert materialized_by(instance, [rebuilding]) == READOUT | {"study", "skill_tables", "figures"}
     rebuilt = page(instance, "fits/parent/chat")
     assert rebuilt["work"] == "built" and rebuilt["revision"] != first["revision"]
-    assert page(instance, "fits/mixed/chat")["shared a job with"] == "fits/parent/chat, fits/pooled/chat"
+    shared = set(page(instance, "fits/mixed/chat")["shared a job with"].split(", "))
+    assert shared == {name for name in READOUT if name.startswith(("fits", "nulls"))} - {"fits/mixed/chat"}
     assert "Does attention add anything" in page(instance, "figures")["findings"]
     assert not unsynced(instance, finished) and not tick(instance, finished).run_requests
     assert why(instance, "study_file", "study") == "current" and not unsynced(instance, finished)
