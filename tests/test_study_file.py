@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from ctxq_assets.lineage.identity import DEMO
 from ctxq_assets.study.load import load_study
 from tests.support.files import only_problem, save
 
@@ -74,3 +75,8 @@ def test_merges_of_merges_do_not_multiply(tmp_path):
 )
 def test_one_fault_gives_one_error_that_names_its_line(tmp_path, more, message):
     assert re.search(message, only_problem(load, tmp_path, STUDY + more))
+
+
+@pytest.mark.parametrize(("count", "fitted"), [(30, [2, 5, 8, 11, 14, 17, 20, 23, 26, 29]), (7, [1, 4]), (1, [0])])
+def test_the_demo_fits_every_third_layer_of_any_model(count, fitted):
+    assert load_study(DEMO).layers(count)[0] == fitted

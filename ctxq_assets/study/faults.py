@@ -53,7 +53,7 @@ def nearest(word: str, words: Iterable[str], likeness: float = NEAR) -> str:
 
 def _message(complaint: Any, steps: Sequence[str]) -> str:
     if complaint["type"] == "int_parsing" and "layers" in steps:
-        return "must be `all`, or a list such as [10, 21]"
+        return "must be `all`, or a list such as [10, 21], or a step such as `every 3`"
     if complaint["type"] == "missing" or (complaint["input"] is None and steps):
         return "a value is required"
     if complaint["type"] in ("model_type", "dict_type"):

@@ -1,8 +1,10 @@
 """The `readout` block of a study file."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from ctxq_assets.study.block import Block, Layer, Seed, as_list
 
@@ -21,10 +23,20 @@ def _selection(value: Any) -> Any:
 Selection = Annotated[str | float, BeforeValidator(_selection)]
 
 
+EVERY = re.compile(r"every ([1-9][0-9]{0,3})")
+_LISTED = TypeAdapter[list[int]](Annotated[list[Layer], BeforeValidator(as_list), Field(min_length=1)])
+
+
+def _layers(value: Any) -> list[int] | str:
+    if isinstance(value, str) and EVERY.fullmatch(value):
+        return value
+    return _LISTED.validate_python(value)
+
+
 class Readout(Block):
     rank: int = Field(48, ge=1, le=512)
     headline_layer: Layer | None = None
-    layers: Annotated[list[Layer], BeforeValidator(as_list), Field(min_length=1)] | None = None
+    layers: Annotated[list[int] | str, BeforeValidator(_layers)] | None = None  # a text is "every N"
     selection: Selection = "nested"
     family_folds: int | None = Field(12, ge=3)  # None gives each family its own
     permutations: int = Field(1000, ge=1, le=20_000)
@@ -37,6 +49,13 @@ class Readout(Block):
     @classmethod
     def _all_layers(cls, value: Any) -> Any:
         return value | {"layers": None} if isinstance(value, dict) and value.get("layers") == "all" else value
+
+    def chosen_layers(self, count: int, headline: int) -> Sequence[int]:
+        """Returns the layers that `layers` names, out of so many. "every N" counts both ways from the headline."""
+        if isinstance(self.layers, str):
+            step = int(self.layers.removeprefix("every "))
+            return range(headline % step, count, step)
+        return self.layers or range(count)
 
 
 def with_first_release_defaults(study: dict[str, Any]) -> dict[str, Any]:

@@ -99,4 +99,4 @@ class Study(Block):
         headline = 2 * count // 3 if self.readout.headline_layer is None else self.readout.headline_layer
         if self.readout.headline_layer is None and self.lacks_last_layer:
             headline = max(0, min(headline, count - 2))
-        return sorted({*(self.readout.layers or range(count - self.lacks_last_layer)), headline}), headline
+        return sorted({*self.readout.chosen_layers(count - self.lacks_last_layer, headline), headline}), headline

@@ -49,7 +49,7 @@ class FitSpec(Spec):
     selection: str | float
     rank: int
     train_on: str | None
-    layers: list[int] | None
+    layers: list[int] | str | None
     headline_layer: int | None
     lacks_last_layer: bool
     family_folds: int | None = None

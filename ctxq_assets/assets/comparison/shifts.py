@@ -30,7 +30,7 @@ KEY = "model:text genre layer headline:bool"
 
 
 class ShiftSpec(Spec):
-    layers: list[int] | None
+    layers: list[int] | str | None
     headline_layer: int | None
     lacks_last_layer: bool
 

@@ -7,6 +7,7 @@ generation:
   max_tokens: 16
 readout:
   rank: 32
+  layers: every 3                           # or `all`, or a list
   permutations: 100
 regeneration: 5
 traits:
