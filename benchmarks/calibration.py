@@ -14,7 +14,7 @@ GAP_SETS, SHARE_SETS, NOISE_SETS = 2000, 500, 100
 TRUE_GAP = 0.05
 SPREADS = {"by family": (0.05, 0), "by query": (0, 0.2), "by both": (0.05, 0.2)}
 WIDTH = 64
-DEMO, STUDY = Design(), Design(STUDY_FAMILIES, (1,) * 48)
+SMALL, STUDY = Design(), Design(STUDY_FAMILIES, (1,) * 48)
 EFFECTS = Effects(family=0.15, context=0.1, query=0.4, family_by_query=0.15, cell=0.2)
 
 
@@ -58,10 +58,10 @@ def shares_of(design: Design, samples: np.ndarray) -> Shares:
 
 def share_coverage() -> None:
     cases = {
-        "the demo's grid": (DEMO, 0, 1, 0),
-        "the same, 15% missing": (DEMO, 0, 1, 0.15),
+        "the small grid": (SMALL, 0, 1, 0),
+        "the same, 15% missing": (SMALL, 0, 1, 0.15),
         "the same, queries in pairs": (Design(group_sizes=(2,) * 8), 0, 1, 0),
-        "the same, 4 samples": (DEMO, 0.5, 4, 0),
+        "the same, 4 samples": (SMALL, 0.5, 4, 0),
         "the paper's families x 48": (STUDY, 0, 1, 0),
     }
     print(f"intervals that hold the share, of {SHARE_SETS}", *SHARES, "mean half-width", sep=" | ")
@@ -78,7 +78,7 @@ def share_coverage() -> None:
 def noise_recovery() -> None:
     """The planted ceiling is the skill of knowing each cell's expected target, against 4 samples' mean."""
     additive = replace(EFFECTS, family_by_query=0, cell=0)
-    for name, design in {"the demo's grid": DEMO, "the paper's families x 48": STUDY}.items():
+    for name, design in {"the small grid": SMALL, "the paper's families x 48": STUDY}.items():
         misses, ceilings, plain, corrected = [], [], [], []
         for seed in range(NOISE_SETS):
             truth, samples = sampled(design, EFFECTS, 0.5, 4, 0, seed)

@@ -1,9 +1,11 @@
 """`evaluate` on one layer of the study's shape, against the baseline and against other libraries."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,9 +19,11 @@ DRAWS, TIMED_DRAWS = 1000, 16
 Predict = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # from training x, its draws of y, and test x
 
 
-def ours(grid: Grid, **settings: Any) -> float:
-    labels = {"families": grid.families, "query_folds": grid.query_folds}
-    return seconds(lambda: evaluate(grid.targets, grid.features, ARMS, **labels, permutations=DRAWS, **settings))
+def ours(grid: Grid, **settings: Any) -> tuple[float, np.ndarray]:
+    """Returns the seconds, and every arm's skill in every draw."""
+    labels, start = {"families": grid.families, "query_folds": grid.query_folds}, time.perf_counter()
+    result = evaluate(grid.targets, grid.features, ARMS, **labels, permutations=DRAWS, **settings)
+    return time.perf_counter() - start, np.stack(list(result.null.values()))
 
 
 def with_scikit_learn(x: np.ndarray, draws: np.ndarray, test: np.ndarray) -> None:
@@ -57,10 +61,15 @@ def library(grid: Grid, predict: Predict) -> float:
 
 def main() -> None:
     grid = synthetic_grid()
-    press = ours(grid, selection="press", permute="cells")  # the baseline's own method
+    default, screened = ours(grid)
+    press = ours(grid, selection="press", permute="cells")[0]  # the baseline's own method
     baseline = seconds(lambda: fit_baseline(grid, ARMS, DRAWS)) * repeats("both_unseen")
     report("evaluate, press", press, baseline)
-    report("evaluate, by default", ours(grid), baseline)
+    report("evaluate, by default", default, baseline)
+    with patch("ctxq_assets.readout.scores.FEWEST_DRAWS", DRAWS + 1):
+        unscreened, in_full = ours(grid)
+    report("evaluate, by default but with no screen", unscreened, baseline)
+    print(f"the screen changes no draw's skill by more than {np.abs(screened - in_full).max():.0e}", flush=True)
     for name, predict in {"sklearn": with_scikit_learn, "himalaya": with_himalaya}.items():
         if find_spec(name):
             predict(np.eye(10, dtype=np.float32), np.ones((1, 10, 2), np.float32), np.eye(10, dtype=np.float32))

@@ -46,6 +46,7 @@ class PartRows:
         self.values, self.layout, self.rank, self.standardise = values, layout, rank, standardise
         self.per_cell = 1 not in values.shape[:2]
         self._shared_axes = tuple(axis for axis in (0, 1) if values.shape[axis] == 1)
+        self._blocks: Blocks | None = None
 
     def reduce(self, splits: Iterable[Split]) -> dict[str, Reduced]:
         """Returns a result by the key of each training set. Cells that neither train nor test may be left at zero."""
@@ -57,6 +58,10 @@ class PartRows:
                 by_key[split.train.key] = problems.setdefault(weights.tobytes(), _Problem(weights))
             by_key[split.train.key].keys.add(split.train.key)
             by_key[split.train.key].tests += split.test
+
+        if self._blocks is None and any(self._takes_blocks(problem.size) for problem in problems.values()):
+            labels = self.layout.query_fold * (self.layout.family_fold.max() + 1) + self.layout.family_fold[:, None]
+            self._blocks = Blocks(self.values, self.layout.valid, labels, self.rank, self.standardise)
 
         def reduce_batch(batch: list[_Problem]) -> dict[str, Reduced]:
             results = (Reduced(basis, rows.view(*self.values.shape[:2], -1)) for basis, rows in self._solve(batch))
@@ -74,7 +79,7 @@ class PartRows:
         return counts / counts.sum()
 
     def _batches(self, problems: Iterable[_Problem]) -> list[list[_Problem]]:
-        """Groups the small problems that have equally many rows, and prepares what the threads will share."""
+        """Groups the small problems that have equally many rows. The largest come first."""
         by_size: dict[int, list[_Problem]] = {}
         for problem in problems:
             by_size.setdefault(problem.size, []).append(problem)
@@ -83,18 +88,11 @@ class PartRows:
             most = 1
             if is_small(size, width, self.rank):
                 most = max(1, BATCH_VALUES[default_device().type] // (size * width))
-            _ = self._blocks if self._takes_blocks(size) else self._precise_rows
             batches += [alike[start : start + most] for start in range(0, len(alike), most)]
         return batches
 
     def _takes_blocks(self, size: int) -> bool:
         return self.per_cell and not is_small(size, self.values.shape[2], self.rank)
-
-    @cached_property
-    def _blocks(self) -> Blocks:
-        layout = self.layout
-        labels = layout.query_fold * (layout.family_fold.max() + 1) + layout.family_fold[:, None]
-        return Blocks(self.values, layout.valid, labels, self.rank, self.standardise)
 
     @cached_property
     def _rows(self) -> Tensor:
@@ -114,7 +112,7 @@ class PartRows:
         for test in problem.tests:
             wanted[test.index] = True
         blocks = self._blocks
-        if blocks.divides(train):
+        if blocks is None or blocks.divides(train):
             labels = np.where(train, 1 + self.layout.family_fold[:, None], 0)
             blocks = Blocks(self.values, valid, labels, self.rank, self.standardise)
         return [blocks.reduce(train, wanted)]
