@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-DEMO_FAMILIES = (3, 2, 2, 2, 2, 2, 2)
+SMALL_FAMILIES = (3, 2, 2, 2, 2, 2, 2)
 
 
 @dataclass(frozen=True)
 class Design:
-    family_sizes: tuple[int, ...] = DEMO_FAMILIES
+    family_sizes: tuple[int, ...] = SMALL_FAMILIES
     group_sizes: tuple[int, ...] = (1,) * 16
 
     @cached_property
