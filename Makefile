@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 WITH_GCE := .venv/with-gce
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-BENCHMARKS ?= readout model pipeline scaling first_release full_size predict battery calibration nulls power cuda
+BENCHMARKS ?= readout model pipeline scaling first_release full_size predict battery calibration nulls power seeds replication cuda
 
 .PHONY: run test ui bench
 
