@@ -13,7 +13,7 @@ from ctxq_assets.readout.splits import Fold
 from ctxq_assets.readout.tiles import Tiling
 
 FILLING_SWEEPS = 4
-ROUGH_OUTPUTS = 16  # all that a rough region's per-cell products cover
+ROUGH_OUTPUTS = 16  # all that rough products cover
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,11 @@ class Draws:
         for region, features in enumerate(tiling.features):
             margins, products = {"context": by_context[region], "query": by_query[region]}, {}
             for kind, stack in features.stacks.items():
+                is_rough = region in tiling.effects and kind in tiling.rough_kinds
                 if kind in margins:
-                    products[kind] = stack.flatten(1, 2).mT.to(self.table) @ margins[kind]
-                elif region in tiling.effects:
+                    margin = self._first_outputs(margins[kind]).flatten(2) if is_rough else margins[kind]
+                    products[kind] = stack.flatten(1, 2).mT.to(self.table) @ margin
+                elif is_rough:
                     both = torch.cat([self._first_outputs(margin) for margin in margins.values()], 1)
                     products[kind] = torch.cat(tiling.effects[region], 1).mT @ both.flatten(2)
                 else:

@@ -76,10 +76,6 @@ class Features:
         kind, columns = self.places[part]
         return self._precise[kind][..., columns]
 
-    def rows(self, design: Design) -> Tensor:
-        """Returns a design's row for each cell, which is zero at a missing one: (folds, cells, columns)."""
-        return torch.cat([self.values(part) * self.valid[..., None] for part in design], 3).flatten(1, 2)
-
     def gram(self, left: Design, right: Design) -> Tensor:
         """Returns AᵀB over the cells, for the rows A and B of two designs."""
         return torch.cat([torch.cat([self._gram(a, b) for b in right], 2) for a in left], 1)

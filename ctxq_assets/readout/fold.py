@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from ctxq_assets.readout.arms import LADDER, Arm, Blend, Design, Selection, designs_of, parts_of
 from ctxq_assets.readout.blend import cautious_weights, free_weights, overlaps
-from ctxq_assets.readout.draws import Draws, Sums
+from ctxq_assets.readout.draws import Draws
 from ctxq_assets.readout.features import stacked
 from ctxq_assets.readout.ridge import lowest
 from ctxq_assets.readout.screen import MOST_UNSETTLED, Screen
-from ctxq_assets.readout.solver import InnerRidges, Solution, SplitRidges, pooled_errors
+from ctxq_assets.readout.solver import Solution, SplitRidges
 from ctxq_assets.readout.splits import Fold, Layout, Split
 from ctxq_assets.readout.tiles import Region, Tiling
 
@@ -88,7 +89,7 @@ class FoldSolver:
     ) -> None:
         self.arms, self.selection, self.dtype = list(arms.values()), selection, dtype
         self.blends = [arm for arm in self.arms if isinstance(arm, Blend)]
-        designs, blended = designs_of(self.arms), designs_of(self.blends)
+        self.designs, blended = designs_of(self.arms), designs_of(self.blends)
         regions: list[Region] = []
 
         def add_regions(splits: Sequence[Split], wanted: Sequence[Design]) -> range:
@@ -98,17 +99,14 @@ class FoldSolver:
             regions.extend(Region(cells, own) for cells in zip(*((split.train, *split.test) for split in splits)))
             return range(first, len(regions))
 
-        outer = add_regions([fold.split for fold in folds], designs)
+        outer = add_regions([fold.split for fold in folds], self.designs)
+        fitted_inside = self.designs if selection == "nested" else blended
         by_fold = [splits_inside(layout, fold, arms, selection) for fold in folds]
-        inside = [add_regions(s, designs if selection == "nested" else blended) for s in zip(*by_fold, strict=True)]
+        inside = [add_regions(splits, fitted_inside) for splits in zip(*by_fold, strict=True)]
         self.tiling = Tiling(layout, regions, dtype)
         features = self.tiling.features
-        self.outer = SplitRidges(features, outer, designs, selection, dtype)
-        self.inner: list[InnerRidges] = []
-        if selection == "nested":
-            self.inner = [InnerRidges(features, numbers, designs, blended, dtype) for numbers in inside]
-        elif self.blends:
-            self.blend_split = SplitRidges(features, inside[0], blended, selection, dtype)
+        self.outer = SplitRidges(features, outer, self.designs, blended, selection, dtype)
+        self.inner = [SplitRidges(features, own, fitted_inside, blended, selection, dtype) for own in inside]
 
     @property
     def values_a_draw(self) -> int:
@@ -120,12 +118,8 @@ class FoldSolver:
         """`targets` is (folds, contexts, queries, outputs), each in its own fold's basis."""
         draws, test = Draws.observed(targets.to(self.dtype)), self.outer.tests[0]
         solved = self._solve(draws, self.tiling)
-        moments = solved.outer.moments
         penalties = {design: self.outer.penalties[choice[:, 0]] for design, choice in solved.choices.items()}
-        plain = {
-            design: ridge.by_part(ridge.weights(moments[design], solved.choices[design])[:, :, 0])
-            for design, ridge in self.outer.ridges.items()
-        }
+        plain = {design: self.outer.weights(solved.outer, design, choice) for design, choice in solved.choices.items()}
         shape = len(self.arms), len(targets)
         penalty, ladder, mixture = (test.count.new_full(shape + more, torch.nan) for more in ((), (len(LADDER),), (2,)))
         predictions = test.count.new_zeros(len(self.arms), *test.valid.shape, targets.shape[3])
@@ -135,7 +129,8 @@ class FoldSolver:
                 mixture[row] = solved.mixtures[arm][:, 0]
                 weights.append(_blended(plain[arm.first], plain[arm.second], mixture[row]))
             else:
-                penalty[row], ladder[row] = penalties[arm], solved.total + moments[arm].excess[:, 0, : len(LADDER)]
+                penalty[row] = penalties[arm]
+                ladder[row] = solved.total + self.outer.excess(solved.outer, arm)[:, 0, : len(LADDER)]
                 weights.append(plain[arm])
             for part, matrix in weights[row].items():
                 values = test.values(part)
@@ -146,32 +141,40 @@ class FoldSolver:
             positions, predictions.flatten(2, 3) * valid, actual, penalty, ladder, mixture, weights, penalties
         )
 
-    @property
-    def can_screen(self) -> bool:
-        """Says whether per-cell parts' products on the inner splits are needed, and only to choose penalties."""
-        places = self.outer.train.places
-        blends_one = any(places[part][0] == "cell" for part in parts_of(self.blends))
-        return bool(self.inner) and "cell" in self.outer.train.stacks and not blends_one
+    @cached_property
+    def rough_kinds(self) -> set[str]:
+        """The kinds of part whose products on the inner splits a screen can do with roughly.
 
-    def screen(self, sample: Draws) -> Screen | None:
-        """Returns the screen that these draws calibrate, unless it would settle too few to be of use."""
-        rough = self._solve(sample, self._rough_tiling).pooled
-        screen = Screen.of(self._solve(sample, self.tiling).pooled, rough)
-        return screen if (~screen.choose(rough)[1]).sum() <= MOST_UNSETTLED * sample.count else None
+        A blend's weights need theirs in full, and a context's choice is too often close.
+        """
+        if self.selection != "nested" or not self.inner:
+            return set()
+        blended = {self.outer.train.places[part][0] for part in parts_of(self.blends)}
+        return self.outer.train.stacks.keys() - blended - {"context"}
+
+    def calibrate(self, sample: Draws) -> tuple[DrawErrors, Screen | None]:
+        """Returns a sample's errors, and the screen that it calibrates, unless that would settle too few draws."""
+        solved, rough = self._solve(sample, self.tiling), self._solve(sample, self._rough_tiling).pooled
+        screen = Screen.of(solved.pooled, rough)
+        is_of_use = (~screen.choose(rough)[1]).sum() <= MOST_UNSETTLED * sample.count
+        return self._errors(solved), screen if is_of_use else None
 
     def errors(self, draws: Draws, screen: Screen | None = None) -> DrawErrors:
-        solved, rows = self._solve(draws, self._rough_tiling if screen else self.tiling, screen), []
+        return self._errors(self._solve(draws, self._rough_tiling if screen else self.tiling, screen))
+
+    def _errors(self, solved: _Solved) -> DrawErrors:
+        rows = []
         for arm in self.arms:
             if isinstance(arm, Blend):
                 rows.append(overlaps(self.outer, solved.outer, arm, solved.choices).excess(solved.mixtures[arm]))
             else:
-                excess = solved.outer.moments[arm].excess
+                excess = self.outer.excess(solved.outer, arm)
                 rows.append(excess.gather(2, solved.choices[arm][..., None])[..., 0].double())
         return DrawErrors(torch.stack(rows).sum(1), solved.total.double().sum(0), solved.settled)
 
     @cached_property
     def _rough_tiling(self) -> Tiling:
-        return self.tiling.rough(region for split in self.inner for region in split.regions)
+        return self.tiling.rough({region for split in self.inner for region in split.regions}, self.rough_kinds)
 
     def _solve(self, draws: Draws, tiling: Tiling, screen: Screen | None = None) -> _Solved:
         sums, settled = draws.sums(tiling), draws.table.new_ones(draws.count, dtype=torch.bool)
@@ -179,10 +182,14 @@ class FoldSolver:
         test_total = sums[self.outer.regions[1]].total
         offset = torch.linalg.vecdot(outer.mean, outer.mean * test.count[:, None, None].to(test_total) - 2 * test_total)
         total = draws.row_norms(test).sum(1) + offset
-        if self.selection != "nested":
-            return _Solved(outer, total, self.outer.choose(draws, outer), self._free_mixtures(draws, sums), {}, settled)
         inner = {split: split.solve(sums) for split in self.inner}
-        pooled = pooled_errors(inner, outer)
+        if self.selection != "nested":
+            choices = self.outer.choose(draws, outer, self.designs)
+            return _Solved(outer, total, choices, self._free_mixtures(draws, inner), {}, settled)
+
+        pooled = {design: total.new_zeros(*total.shape, len(LADDER)) for design in self.designs}
+        for (split, solution), design in product(inner.items(), self.designs):
+            pooled[design] += split.excess(solution, design)
         if screen:
             choices, settled = screen.choose(pooled)
         else:
@@ -195,12 +202,13 @@ class FoldSolver:
                 mixtures[blend] = total.new_zeros(*total.shape, 2, dtype=torch.float64)
         return _Solved(outer, total, choices, mixtures, pooled, settled)
 
-    def _free_mixtures(self, draws: Draws, sums: Sequence[Sums]) -> dict[Blend, Tensor]:
+    def _free_mixtures(self, draws: Draws, inner: Mapping[SplitRidges, Solution]) -> dict[Blend, Tensor]:
+        """Fits each blend's weights as the original study does, on one split with penalties of its own."""
         if not self.blends:
             return {}
-        solution = self.blend_split.solve(sums)
-        choices = self.blend_split.choose(draws, solution)
-        return {blend: free_weights(overlaps(self.blend_split, solution, blend, choices)) for blend in self.blends}
+        ((split, solution),) = inner.items()
+        choices = split.choose(draws, solution, designs_of(self.blends))
+        return {blend: free_weights(overlaps(split, solution, blend, choices)) for blend in self.blends}
 
 
 def _blended(first: Mapping[str, Tensor], second: Mapping[str, Tensor], mixture: Tensor) -> dict[str, Tensor]:

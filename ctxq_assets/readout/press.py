@@ -8,13 +8,15 @@ Only the middle term needs more than S and the rows' norms, and only its share o
 Cauchy-Schwarz bounds that share. Where the bound shows that the largest penalty wins, the draw is done.
 """
 
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
 
-from ctxq_assets.readout.arms import LEAVE_OUT_PENALTIES
+from ctxq_assets.readout.arms import LEAVE_OUT_PENALTIES, Design
 from ctxq_assets.readout.draws import Draws
+from ctxq_assets.readout.rectangle import paired
 from ctxq_assets.readout.ridge import Moments, Ridge, lowest
 
 ROUNDING = 1e-5  # the share of each float32 term that the bound does not rely on
@@ -23,32 +25,19 @@ EXACT_VALUES = 2**20
 
 
 class Press:
+    """One design's PRESS. Each tensor has the folds as its first axis."""
+
     def __init__(self, ridge: Ridge) -> None:
         self.ridge, self.train = ridge, ridge.train
-        squares, u = ridge.squares[:, None], ridge.left_vectors
+        squares = ridge.squares[:, None]
         self.filters = squares / (squares + ridge.penalties[:LEAVE_OUT_PENALTIES, None])
-        leverage = self.filters @ u.square().mT
-        self.valid = self.train.valid.flatten(1)[:, None]
-        self.weights = self.valid / (1 - leverage).square()  # (folds, penalties, cells)
-        self.extra = self.weights[:, :-1] - self.weights[:, -1:]
+        leverage = self.filters @ ridge.left_vectors.square().mT
+        self.weights = self.train.valid.flatten(1)[:, None] / (1 - leverage).square()  # (folds, penalties, cells)
         # Only differences from the largest penalty matter. Taken first, they survive float32.
-        dtype = torch.float32 if self.weights.max() < MILD_WEIGHT else torch.float64
-        steps, rows = torch.cat([self.extra, self.weights[:, -1:]], 1).to(dtype), u.to(dtype)
-        self.inner = torch.stack([rows.mT @ (rows * step[..., None]) for step in steps.unbind(1)], 1).double()
+        self.extra = self.weights[:, :-1] - self.weights[:, -1:]
+        self.inner = self._weighted_grams(torch.cat([self.extra, self.weights[:, -1:]], 1))
         self.inner[:, :-1] += self.inner[:, -1:]
         self.quadratic = self.filters[..., None] * self.inner * self.filters[:, :, None]
-
-    def choose(self, draws: Draws, norms: Tensor, moments: Moments, mean: Tensor) -> Tensor:
-        """Returns the index of the penalty in each draw: (folds, draws). `norms` are the draws' `row_norms`."""
-        choice = torch.full(mean.shape[:2], LEAVE_OUT_PENALTIES - 1, device=mean.device)
-        pending = torch.ones_like(choice, dtype=torch.bool)
-        if draws.count > 1:
-            pending = ~self.largest_wins(norms, moments, mean)
-        step = max(1, EXACT_VALUES // self.ridge.left_vectors[0].numel())
-        for fold in pending.any(1).nonzero()[:, 0].tolist():
-            for chunk in pending[fold].nonzero()[:, 0].split(step):
-                choice[fold, chunk] = lowest(self.errors(fold, draws.centred(self.train, fold, chunk)))
-        return choice
 
     def errors(self, fold: int, rows: Tensor) -> Tensor:
         """Returns the PRESS of centred targets, (draws, cells, outputs), at each penalty."""
@@ -58,40 +47,85 @@ class Press:
         quadratic = (scores @ scores.mT).flatten(1) @ self.quadratic[fold].flatten(1).T
         return rows.square().sum(2) @ weights - 2 * cross + quadratic
 
-    @cached_property
-    def _bound(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each smaller penalty's difference from the largest: forms in SSᵀ, row weights, and their spread.
+    def forms(self) -> Tensor:
+        """Returns linear forms in `Moments.outer`: (folds, columns * columns, 2 * smaller penalties).
 
-        A last row of weights counts each valid cell once.
+        The first half is what S settles of each smaller penalty's difference from the largest. The second is the
+        squared length of what multiplies the targets' share outside span(U).
         """
         mixed = self.inner * self.filters[:, :, None]
         inside = mixed[:, :-1] - mixed[:, -1:]
         known = self.quadratic[:, :-1] - self.quadratic[:, -1:] - 2 * inside
-        outside = -inside.mT @ inside
-        extra, finer = self.extra, self.filters[:, :-1] - self.filters[:, -1:]
         # w f - w* f* = (w - w*) f + w* (f - f*): differences first, so that float32 loses nothing.
-        left = torch.stack([extra, self.weights[:, -1:].expand_as(extra)], 3).float()
-        right = torch.stack([self.filters[:, :-1], finer], 2).float()
-        u = self.ridge.left_vectors.float()
-        for penalty in range(extra.shape[1]):
-            change = (left[:, penalty] @ right[:, penalty]).mul_(u)
-            outside[:, penalty] += (1 + ROUNDING) * (change.mT @ change)
+        last, filters = self.weights[:, -1:], self.filters[:, :-1, :, None]
+        finer = filters - self.filters[:, -1:, :, None]
+        grams = self._weighted_grams(torch.cat([self.extra.square(), self.extra * last, last.square()], 1))
+        by_extra, by_both, by_last = grams.split(self.extra.shape[1], 1)
+        cross = filters * by_both * finer.mT
+        whole = filters * by_extra * filters.mT + cross + cross.mT + finer * by_last * finer.mT
+        outside = (1 + ROUNDING) * whole - inside.mT @ inside
         lengths = self.ridge.inverse_lengths[:, None]
-        forms = torch.cat([known, outside], 1) * lengths[..., None] * lengths[:, :, None]
-        spread = (extra - extra.sum(2, keepdim=True) / self.train.count[:, None, None]) * self.valid
-        return (
-            forms.flatten(2).mT.float(),
-            torch.cat([extra, self.valid], 1).float(),
-            spread.norm(dim=2)[:, None].float(),
-        )
+        return (torch.cat([known, outside], 1) * lengths[..., None] * lengths[:, :, None]).flatten(2).mT.float()
 
-    def largest_wins(self, norms: Tensor, moments: Moments, mean: Tensor) -> Tensor:
-        """Returns where the bound proves that the largest penalty wins: (folds, draws)."""
-        forms, extra, spread = self._bound
-        known, outside = (moments.outer @ forms).chunk(2, 2)
+    def _weighted_grams(self, weights: Tensor) -> Tensor:
+        """Returns Uᵀ diag(w) U for each of some weightings, (folds, weightings, cells), in float64."""
+        terms = self.ridge.left_terms
+        if "cell" in terms:
+            dtype = torch.float32 if self.weights.max() < MILD_WEIGHT else torch.float64
+            u = self.ridge.left_vectors.to(dtype)
+            return torch.stack([u.mT @ (u * w[..., None]) for w in weights.to(dtype).unbind(1)], 1).double()
+        grids = weights.unflatten(2, self.train.valid.shape[1:])
+        pairs = (paired(a[:, None], b[:, None], grids) for a, b in product(terms.values(), repeat=2))
+        return torch.stack([a.mT @ b for a, b in pairs]).sum(0)
+
+
+class PressChoice:
+    """Chooses the penalty of each of some ridges, which share their training cells."""
+
+    def __init__(self, ridges: Sequence[Ridge]) -> None:
+        self.train = ridges[0].train
+        self.presses = {ridge.design: Press(ridge) for ridge in ridges}
+        self._bound: _Bound | None = None
+
+    def choose(self, draws: Draws, moments: Mapping[Design, Moments], mean: Tensor) -> dict[Design, Tensor]:
+        """Returns the index of each design's penalty in each draw: (folds, draws)."""
+        choice = torch.full((len(self.presses), *mean.shape[:2]), LEAVE_OUT_PENALTIES - 1, device=mean.device)
+        pending = torch.ones_like(choice, dtype=torch.bool)
+        if draws.count > 1:
+            self._bound = self._bound or _Bound(list(self.presses.values()))
+            outer = [moments[design].outer for design in self.presses]
+            pending = ~self._bound.largest_wins(draws.row_norms(self.train), outer, mean)
+        presses = list(self.presses.values())
+        step = max(1, EXACT_VALUES // (self.train.valid[0].numel() * max(p.filters.shape[2] for p in presses)))
+        for fold in pending.any(0).any(1).nonzero()[:, 0].tolist():
+            for chunk in pending[:, fold].any(0).nonzero()[:, 0].split(step):
+                rows, wanted = draws.centred(self.train, fold, chunk), pending[:, fold, chunk]
+                for design in wanted.any(1).nonzero()[:, 0].tolist():
+                    own = rows if wanted[design].all() else rows[wanted[design]]
+                    choice[design, fold, chunk[wanted[design]]] = lowest(presses[design].errors(fold, own))
+        return dict(zip(self.presses, choice))
+
+
+class _Bound:
+    """How each smaller penalty's PRESS can differ from the largest's, for several designs at once."""
+
+    def __init__(self, presses: Sequence[Press]) -> None:
+        train = presses[0].train
+        self.forms = [press.forms() for press in presses]
+        extra, valid = torch.cat([press.extra for press in presses], 1), train.valid.flatten(1)[:, None]
+        spread = (extra - extra.sum(2, keepdim=True) / train.count[:, None, None]) * valid
+        self.spread = spread.norm(dim=2)[:, None].float()
+        self.row_weights = torch.cat([extra, valid], 1).float()  # the last counts each valid cell once
+        self.totals = self.row_weights.sum(2)[:, None]
+
+    def largest_wins(self, norms: Tensor, outer: Sequence[Tensor], mean: Tensor) -> Tensor:
+        """Returns where the largest penalty is proved to win: (designs, folds, draws)."""
+        halves = torch.stack([own @ forms for own, forms in zip(outer, self.forms)], 2).chunk(2, 3)
+        known, outside = (half.flatten(2) for half in halves)
         offset = mean.square().sum(2, keepdim=True)
-        centred = (extra @ norms).mT - extra.sum(2)[:, None] * offset
+        centred = (self.row_weights @ norms).mT - self.totals * offset
         diagonal, size = centred[..., :-1], centred[..., -1:].clamp(min=0).sqrt()
         # The norms are of uncentred rows; the second term bounds what centring changes.
-        doubt = 2 * size * (outside.clamp(min=0).sqrt() + offset.sqrt() * spread)
-        return (diagonal + known >= doubt + ROUNDING * (diagonal.abs() + known.abs())).all(2)
+        doubt = 2 * size * (outside.clamp(min=0).sqrt() + offset.sqrt() * self.spread)
+        wins = diagonal + known >= doubt + ROUNDING * (diagonal.abs() + known.abs())
+        return wins.unflatten(2, (len(outer), -1)).all(3).permute(2, 0, 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 
 import torch
@@ -64,9 +64,20 @@ class Ridge:
         return torch.where(self.squares > 0, self.squares.rsqrt(), 0)
 
     @cached_property
+    def left_terms(self) -> dict[str, Tensor]:
+        """By kind, what those parts add to U of the design's SVD: (folds, contexts or 1, queries or 1, columns)."""
+        turn = torch.diag_embed(self.inverse_lengths)
+        terms: dict[str, Tensor] = {}
+        for part, matrix in self.by_part(turn).items():
+            kind, values = self.train.places[part][0], self.train.values(part)
+            term = (values.flatten(1, 2) @ matrix).unflatten(1, values.shape[1:3])
+            terms[kind] = terms[kind] + term if kind in terms else term
+        return terms
+
+    @cached_property
     def left_vectors(self) -> Tensor:
-        """U of the training design's SVD: (folds, cells, columns)."""
-        return self._rotated(self.train.rows(self.design)).mul_(self.inverse_lengths[:, None])
+        """U of the training design's SVD, which is zero at missing cells: (folds, cells, columns)."""
+        return (reduce(torch.add, self.left_terms.values()) * self.train.valid[..., None]).flatten(1, 2)
 
     def moments(self, train: Sequence[Tensor], test: Sequence[Tensor]) -> Moments:
         """Takes each part's products with the targets, (folds, columns, draws, outputs)."""

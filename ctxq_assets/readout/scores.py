@@ -10,7 +10,7 @@ from torch import Tensor
 from ctxq_assets.readout.arms import LADDER, Arm, Selection, parts_of
 from ctxq_assets.readout.draws import PermutedTargets
 from ctxq_assets.readout.features import stacked
-from ctxq_assets.readout.fold import Coordinates, FoldSolver, splits_inside
+from ctxq_assets.readout.fold import Coordinates, DrawErrors, FoldSolver, splits_inside
 from ctxq_assets.readout.parallel import default_device, each
 from ctxq_assets.readout.permutations import AxisPermutations, Permutations
 from ctxq_assets.readout.reduction import PartRows
@@ -114,17 +114,22 @@ class Readout:
         excess, total, settled = np.empty((len(self.arms), count)), np.empty(count), np.zeros(count, bool)
         size = DRAW_VALUES[table.device.type] // (solver.values_a_draw * max(FEWEST_OUTPUTS, table.shape[1]))
         size = int(np.clip(size, 2, count))
+
+        def keep(numbers: np.ndarray, errors: DrawErrors) -> None:
+            excess[:, numbers], total[numbers] = errors.excess.cpu().numpy(), errors.total.cpu().numpy()
+            settled[numbers] = errors.settled.cpu().numpy()
+
         screen = None
         # Shuffled cells have no context or query means to go by.
         moves_axes = isinstance(permuted.permutations, AxisPermutations)
-        if solver.can_screen and moves_axes and count >= FEWEST_DRAWS and len(batch) == 1:
-            screen = solver.screen(next(permuted.batches(batch, np.arange(SAMPLE), SAMPLE))[1])
+        if "cell" in solver.rough_kinds and moves_axes and count >= FEWEST_DRAWS and len(batch) == 1:
+            numbers, sample = next(permuted.batches(batch, np.arange(SAMPLE), SAMPLE))
+            errors, screen = solver.calibrate(sample)
+            keep(numbers, errors)
         while not settled.all():
             try:
                 for numbers, draws in permuted.batches(batch, np.flatnonzero(~settled), size):
-                    errors = solver.errors(draws, screen)
-                    excess[:, numbers], total[numbers] = errors.excess.cpu().numpy(), errors.total.cpu().numpy()
-                    settled[numbers] = errors.settled.cpu().numpy()
+                    keep(numbers, solver.errors(draws, screen))
                 screen = None
             except torch.OutOfMemoryError:
                 if size == 1:

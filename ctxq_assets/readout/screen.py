@@ -1,7 +1,7 @@
-"""Spare most draws of a large grid the costliest part of `nested`: a per-cell part's products on the inner splits.
+"""Spare most draws of a large grid the costliest part of `nested`: the parts' products on the inner splits.
 
-Those products only choose a penalty. A rough version, from the part's context and query means and the targets' first
-components, usually shows the winner by far. A draw in which it does not is solved in full.
+Those products only choose a penalty. A rough version, from a per-cell part's context and query means and the targets'
+first components, usually shows the winner by far. A draw in which it does not is solved in full.
 """
 
 from collections.abc import Mapping

@@ -3,7 +3,7 @@
 Contexts that lie in the same rectangles form a band, and so do queries. A tile is one band of each.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import product
@@ -47,6 +47,7 @@ class Tiling:
     Attributes:
         features: one for each region.
         effects: for each region that is treated roughly, the `additive_effects` that stand for its per-cell parts.
+        rough_kinds: the kinds of part whose products cover only the first outputs in those regions.
     """
 
     def __init__(self, layout: Layout, regions: Sequence[Region], dtype: torch.dtype) -> None:
@@ -58,13 +59,14 @@ class Tiling:
         ]
         self.dtype, self._bands = dtype, list(product(contexts.spans, queries.spans))
         self.effects: dict[int, tuple[Tensor, Tensor]] = {}
+        self.rough_kinds: Collection[str] = ()
         self.tiles = self._cut()
 
-    def rough(self, regions: Iterable[int]) -> "Tiling":
+    def rough(self, regions: Iterable[int], kinds: Collection[str]) -> "Tiling":
         """Returns a tiling whose tiles leave out the per-cell parts of these regions."""
         rough = copy(self)
         rough.effects = {index: self.features[index].additive_effects() for index in regions}
-        rough.tiles = rough._cut()
+        rough.rough_kinds, rough.tiles = kinds, rough._cut()
         return rough
 
     def _cut(self) -> list[Tile]:
