@@ -1,4 +1,4 @@
-"""The top principal axes of centred rows: exactly when small, by block Krylov iteration when large."""
+"""The top principal axes of centred rows: from their Gram matrix when small, and by block Krylov iteration when large."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,9 @@ from torch import Tensor
 SMALLEST_AXIS = 1e-5  # as a share of the largest singular value
 SMALLEST_IN_FLOAT32 = 0.03  # likewise; squared in float32, a smaller one would keep under four digits
 EXACT_UP_TO = 400  # rows or columns; past it, an eigendecomposition costs more than iterating
+ROWS_AN_AXIS = 7  # with fewer, a whole eigendecomposition of a small matrix is as quick as a part
+SUBSPACE_STEPS = 3
+RESIDUAL = 2e-3  # the most by which a vector may then miss being an eigenvector, over its eigenvalue
 SPARE_AXES = 16
 SETTLED = 0.3  # how far the last step may turn any axis; the next would turn it several times less
 MOST_STEPS = 40
@@ -70,12 +73,36 @@ def _top(gram: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values[..., -count:].flip(-1), vectors[..., -count:].flip(-1)
 
 
+def _top_of_batch(grams: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Acts as `_top`. For a few of many eigenvectors, subspace iteration is quicker, and is kept where it converges."""
+    if grams.dtype != torch.float32 or grams.shape[-1] < ROWS_AN_AXIS * count:
+        return _top(grams, count)
+    block = _noise(grams.shape[-1], 2 * count, 0, grams.device)
+    identity = torch.eye(2 * count, dtype=torch.float64, device=grams.device)
+    sizes = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None].clamp(min=1e-30)
+    scaled = grams / sizes
+    squared = scaled @ scaled
+    for _ in range(SUBSPACE_STEPS):
+        block = (squared @ block).double()
+        factor, failed = torch.linalg.cholesky_ex(block.mT @ block, upper=True)
+        block = (block @ torch.linalg.solve_triangular(factor, identity, upper=True)).float().nan_to_num_(0, 0, 0)
+    image = scaled @ block
+    values, mixture = _top((block.mT @ image).nan_to_num_(0, 0, 0), count)
+    vectors = block @ mixture
+    misses = (image @ mixture - vectors * values[:, None]).square().sum(1).sqrt()
+    unsettled = (failed > 0) | ~(misses < RESIDUAL * values).all(1)
+    values = values * sizes[:, 0]
+    if unsettled.any():
+        values[unsettled], vectors[unsettled] = _top(grams[unsettled], count)
+    return values, vectors
+
+
 def _exact(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Returns the squared singular values and the axes, in float64."""
     if rows.shape[-2] >= rows.shape[-1]:
-        squares, axes = _top(rows.mT @ rows, rank)
+        squares, axes = _top_of_batch(rows.mT @ rows, rank)
         return squares.double(), axes.double()
-    squares, left = _top(rows @ rows.mT, rank)
+    squares, left = _top_of_batch(rows @ rows.mT, rank)
     return squares.double(), (left.mT @ rows).mT * squares.double().clamp(min=1e-100).rsqrt()[..., None, :]
 
 
