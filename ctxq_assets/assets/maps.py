@@ -75,7 +75,9 @@ def _direct_tables(step: Step, layer: "OneLayer") -> dict[str, Rows]:
 
     grid, regime = grid_of(step), layer.joint.regimes[0]
     folds = layer.layout.folds(regime)
-    scores = score_direct_path(layer.direct_path(folds, layer.arms), layer.arms, folds)
+    twins = layer.twins()
+    distinct = {name: layer.arms[name] for name in twins.values()}
+    scores = score_direct_path(layer.direct_path(folds, distinct), distinct, folds)
     resampler = Resampler(grid.families, grid.groups, step.study.readout.bootstrap, step.study.seed)
     estimate = resampler.over_queries if regime == "unseen_query" else resampler.estimate
     residuals, reduced_total = Fits(step.store, grid, step.load(fits_node(step.node.round, step.node.genre))).errors(
@@ -84,8 +86,8 @@ def _direct_tables(step: Step, layer: "OneLayer") -> dict[str, Rows]:
     cells = layer.layout.valid[:, layer.layout.tested].sum()
 
     def skill_rows() -> Iterator[dict[str, Any]]:
-        for arm, residual in scores.ss_res.items():
-            found = estimate(scores.ss_tot - residual, scores.ss_tot)
+        for arm, twin in twins.items():
+            found = estimate(scores.ss_tot - scores.ss_res[twin], scores.ss_tot)
             yield {
                 "regime": regime,
                 "arm": arm,
@@ -93,14 +95,14 @@ def _direct_tables(step: Step, layer: "OneLayer") -> dict[str, Rows]:
                 "low": found.low,
                 "high": found.high,
                 "ridge_skill": (reduced_total - residuals[arm]).sum() / scores.ss_tot.sum(),
-                "no_fit_skill": skill(scores.no_fit_ss_res[arm], scores.ss_tot),
-                "retrieval": scores.retrieved[arm].sum() / cells,
+                "no_fit_skill": skill(scores.no_fit_ss_res[twin], scores.ss_tot),
+                "retrieval": scores.retrieved[twin].sum() / cells,
                 "chance": scores.chance,
             }
 
     gains = [
         {"arm": arm, "part": part, "gain": float(np.median(by_fold))}
-        for arm, by_part in scores.gains.items()
-        for part, by_fold in by_part.items()
+        for arm, twin in twins.items()
+        for part, by_fold in zip(dict.fromkeys(layer.order.arms[arm].parts), scores.gains[twin].values())
     ]
     return {"direct_skill": list(skill_rows()), "direct_gains": gains}

@@ -41,6 +41,14 @@ class OneLayer:
             self._features[part] = self.joint.values(self.joint.name(self.order, part), self.layer)
         return {part: self._features[part] for part in parts}
 
+    def twins(self) -> dict[str, str]:
+        """Returns, for each arm, the first one that reads the very same rows, as (ii) and (iii) often do."""
+        first: dict[Arm, str] = {}
+        return {
+            name: first.setdefault(as_arm([self.joint.name(self.order, part) for part in spec.parts], spec.blend), name)
+            for name, spec in self.order.arms.items()
+        }
+
     def whole_fold(self, layout: Layout) -> Fold:
         """Returns a fold that trains on every cell of the training genre, as a map for new prompts does."""
         train = Cells(np.arange(len(layout.family)), np.arange(len(layout.group) - layout.transfer_queries))
