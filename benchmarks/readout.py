@@ -62,6 +62,7 @@ def library(grid: Grid, predict: Predict) -> float:
 def main() -> None:
     grid = synthetic_grid()
     default, screened = ours(grid)
+    print(f"evaluate, by default: {default:.1f} s", flush=True)
     press = ours(grid, selection="press", permute="cells")[0]  # the baseline's own method
     baseline = seconds(lambda: fit_baseline(grid, ARMS, DRAWS)) * repeats("both_unseen")
     report("evaluate, press", press, baseline)

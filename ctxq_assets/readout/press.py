@@ -48,7 +48,7 @@ class Press:
         return rows.square().sum(2) @ weights - 2 * cross + quadratic
 
     def forms(self) -> Tensor:
-        """Returns linear forms in `Moments.outer`: (folds, columns * columns, 2 * smaller penalties).
+        """Returns linear forms in `Moments.outer`: (folds, 2 * smaller penalties, columns * columns).
 
         The first half is what S settles of each smaller penalty's difference from the largest. The second is the
         squared length of what multiplies the targets' share outside span(U).
@@ -65,7 +65,7 @@ class Press:
         whole = filters * by_extra * filters.mT + cross + cross.mT + finer * by_last * finer.mT
         outside = (1 + ROUNDING) * whole - inside.mT @ inside
         lengths = self.ridge.inverse_lengths[:, None]
-        return (torch.cat([known, outside], 1) * lengths[..., None] * lengths[:, :, None]).flatten(2).mT.float()
+        return (torch.cat([known, outside], 1) * lengths[..., None] * lengths[:, :, None]).flatten(2).float()
 
     def _weighted_grams(self, weights: Tensor) -> Tensor:
         """Returns Uᵀ diag(w) U for each of some weightings, (folds, weightings, cells), in float64."""
@@ -120,7 +120,7 @@ class _Bound:
 
     def largest_wins(self, norms: Tensor, outer: Sequence[Tensor], mean: Tensor) -> Tensor:
         """Returns where the largest penalty is proved to win: (designs, folds, draws)."""
-        halves = torch.stack([own @ forms for own, forms in zip(outer, self.forms)], 2).chunk(2, 3)
+        halves = torch.stack([(forms @ own.mT).mT for own, forms in zip(outer, self.forms)], 2).chunk(2, 3)
         known, outside = (half.flatten(2) for half in halves)
         offset = mean.square().sum(2, keepdim=True)
         centred = (self.row_weights @ norms).mT - self.totals * offset

@@ -85,7 +85,7 @@ class Ridge:
         by_draw = products.transpose(1, 2).flatten(0, 1)
         outer = (by_draw @ by_draw.mT).view(len(products), products.shape[2], -1)
         agreement = self.gains @ torch.linalg.vecdot(products, tested)
-        return Moments(products, outer, outer @ self._quadratic.flatten(2).mT, agreement.mT)
+        return Moments(products, outer, (self._quadratic.flatten(2) @ outer.mT).mT, agreement.mT)
 
     def weights(self, moments: Moments, choice: Tensor) -> Tensor:
         """Returns W at each draw's chosen penalty, in the eigenbasis: (folds, columns, draws, outputs)."""

@@ -34,6 +34,8 @@ def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None
     """Does one machine's share of the orders. Shares divide the layers."""
     release()
     layers = sorted({layer for order in orders for layer in order.layers})[share.index :: share.count]
+    # The headline layer takes longest, so it should not be the one that a core is left with at the end.
+    layers.sort(key=lambda layer: layer != orders[0].headline)
     unfitted, undrawn = [order.unfitted(store) for order in orders], [order.undrawn(store) for order in orders]
     footings = [order.footing for order in orders]
 
