@@ -9,6 +9,7 @@ from torch import Tensor
 from ctxq_assets.readout.basis import Basis, clamped, scale_of
 from ctxq_assets.readout.parallel import default_device, each
 from ctxq_assets.readout.pca import iterated_components, strongest_rows
+from ctxq_resources.products import product
 
 SKETCHED_INTERACTION = 5  # rows of the sketch for each axis, over all blocks
 
@@ -64,7 +65,9 @@ class Blocks:
 
         others = wanted.ravel()[self.cells] & ~inside
         scaled = (basis.axes * scale[:, None]).float()
-        within = torch.cat([found.scores[: inside.sum()].float(), *(run @ scaled for run in self._runs(others))])
+        within = torch.cat(
+            [found.scores[: inside.sum()].float(), *(product(run, scaled) for run in self._runs(others))]
+        )
         order = np.concatenate([np.flatnonzero(inside), np.flatnonzero(others)])
         coordinates = within.new_zeros(train.size, rank)
         coordinates[self.cells[order]] = within + basis.project(self.means).float()[self.block_of[order]]

@@ -11,6 +11,7 @@ from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.permutations import Permutations
 from ctxq_assets.readout.splits import Fold
 from ctxq_assets.readout.tiles import Tiling
+from ctxq_resources.products import product
 
 FILLING_SWEEPS = 4
 ROUGH_OUTPUTS = 16  # all that rough products cover
@@ -74,7 +75,7 @@ class Draws:
             targets = self.at(tile.positions).flatten(3)
             context_sums = _summed_down(targets.flatten(0, 1)).view(len(targets), -1, width)
             query_sums = _summed_down(targets.flatten(2)).view(len(targets), -1, width)
-            pieces = (tile.stack @ targets.flatten(1, 2)).split([place.cell_columns for place in tile.places], 1)
+            pieces = product(tile.stack, targets.flatten(1, 2)).split([place.cell_columns for place in tile.places], 1)
             for place, piece in zip(tile.places, pieces):
                 by_context[place.region][:, place.contexts].add_(context_sums)
                 by_query[place.region][:, place.queries].add_(query_sums)
@@ -87,10 +88,10 @@ class Draws:
                 is_rough = region in tiling.effects and kind in tiling.rough_kinds
                 if kind in margins:
                     margin = self._first_outputs(margins[kind]).flatten(2) if is_rough else margins[kind]
-                    products[kind] = stack.flatten(1, 2).mT.to(self.table) @ margin
+                    products[kind] = product(stack.flatten(1, 2).mT.to(self.table), margin)
                 elif is_rough:
                     both = torch.cat([self._first_outputs(margin) for margin in margins.values()], 1)
-                    products[kind] = torch.cat(tiling.effects[region], 1).mT @ both.flatten(2)
+                    products[kind] = product(torch.cat(tiling.effects[region], 1).mT, both.flatten(2))
                 else:
                     products[kind] = by_cell[region]
             by_draw = {kind: values.unflatten(2, (self.count, -1)) for kind, values in products.items()}

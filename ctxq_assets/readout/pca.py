@@ -7,6 +7,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from ctxq_resources.products import product
+
 SMALLEST_AXIS = 1e-5  # as a share of the largest singular value
 SMALLEST_IN_FLOAT32 = 0.03  # likewise; squared in float32, a smaller one would keep under four digits
 EXACT_UP_TO = 400  # rows or columns; past it, an eigendecomposition costs more than iterating
@@ -56,10 +58,10 @@ def iterated_components(pieces: Sequence[Tensor], scale: Tensor, rank: int, sket
 def strongest_rows(rows: Tensor, count: int) -> Tensor:
     """Returns `count` mixtures of the rows that hold nearly as much of their scatter as so few can."""
     left = _noise(len(rows), count, 0, rows.device)
-    gram = rows @ rows.T
+    gram = product(rows, rows.T)
     for _ in range(4):
         left = torch.linalg.qr(gram @ left).Q
-    return torch.nn.functional.pad(left.T @ rows, (0, 0, 0, count - left.shape[1]))
+    return torch.nn.functional.pad(product(left.T, rows), (0, 0, 0, count - left.shape[1]))
 
 
 def _signs(squares: Tensor, axes: Tensor) -> Tensor:
@@ -100,9 +102,9 @@ def _top_of_batch(grams: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def _exact(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Returns the squared singular values and the axes, in float64."""
     if rows.shape[-2] >= rows.shape[-1]:
-        squares, axes = _top_of_batch(rows.mT @ rows, rank)
+        squares, axes = _top_of_batch(product(rows.mT, rows), rank)
         return squares.double(), axes.double()
-    squares, left = _top_of_batch(rows @ rows.mT, rank)
+    squares, left = _top_of_batch(product(rows, rows.mT), rank)
     return squares.double(), (left.mT @ rows).mT * squares.double().clamp(min=1e-100).rsqrt()[..., None, :]
 
 
@@ -113,15 +115,15 @@ def _noise(rows: int, columns: int, seed: int, device: torch.device) -> Tensor:
 
 def _orthonormal(block: Tensor, basis: Tensor) -> Tensor:
     """Returns rows that extend those of `basis`. A trace of noise keeps them independent if the rank runs out."""
-    block = torch.addmm(block, block @ basis.T, basis, alpha=-1)
+    block = block - product(product(block, basis.T), basis)
     block /= block.abs().amax(1, keepdim=True).clamp(min=1e-30)
     block.add_(_noise(*block.shape, len(basis), block.device), alpha=1e-5)
     identity = torch.eye(len(block)).to(block)
     for dtype in (torch.float64, torch.float32):  # Cholesky QR, twice
-        block.addmm_(block @ basis.T, basis, alpha=-1)
+        block -= product(product(block, basis.T), basis)
         precise = block.to(dtype)
-        factor = torch.linalg.cholesky(precise @ precise.T)
-        block = torch.linalg.solve_triangular(factor, identity.to(dtype), upper=False).float() @ block
+        factor = torch.linalg.cholesky(product(precise, precise.T))
+        block = product(torch.linalg.solve_triangular(factor, identity.to(dtype), upper=False).float(), block)
     return block
 
 
@@ -135,7 +137,7 @@ def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor) -> tu
         block = _orthonormal(block, basis)
         basis = torch.cat([basis, block])
         scaled = block * scale
-        image = [piece @ scaled.T for piece in pieces]
+        image = [product(piece, scaled.T) for piece in pieces]
         # Squaring in float64 keeps singular values down to float32's own precision.
         images.append(torch.cat(image).double())
         gram = torch.nn.functional.pad(gram, (0, width, 0, width))
@@ -144,10 +146,10 @@ def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor) -> tu
             squares, mixture = _top(gram, rank)
             turned = mixture[-width:].norm(dim=0)[squares > SMALLEST_AXIS**2 * squares[0]]
             if (turned < SETTLED).all():
-                return squares, (basis.T @ mixture.float()).double(), torch.cat(images, 1) @ mixture
+                return squares, product(mixture.T.float(), basis).T.double(), torch.cat(images, 1) @ mixture
         block = torch.zeros_like(block)
         for piece, part in zip(pieces, image):
-            block.addmm_(part.T, piece)
+            block += product(part.T, piece)
         block *= scale
     rows = torch.cat(pieces).double() * scale
     squares, axes = _exact(rows, rank)

@@ -82,7 +82,7 @@ class Tiling:
             else:
                 pieces.append(positions.new_zeros(*positions.shape, 0, dtype=self.dtype))
             places.append(Place(index, rows[index], columns[index], pieces[-1].shape[3]))
-        return Tile(positions.contiguous(), places, torch.cat(pieces, 3).flatten(1, 2).mT.to(self.dtype))
+        return Tile(positions.contiguous(), places, torch.cat(pieces, 3).flatten(1, 2).mT.to(self.dtype).contiguous())
 
 
 class _Bands:

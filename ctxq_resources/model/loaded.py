@@ -21,6 +21,7 @@ from ctxq_resources.model.reads import Read, Tokens
 from ctxq_resources.model.reference import Reference
 from ctxq_resources.model.resident import release, resident
 from ctxq_resources.model.swapping import on_kept_base
+from ctxq_resources.products import quicken
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 Item = TypeVar("Item")
@@ -38,6 +39,7 @@ class Way(Enum):
 class LoadedModel:
     def __init__(self, network: Any) -> None:
         self.network = network.eval()
+        quicken(network)
         # This drops the model's sampling defaults: a repetition penalty applies even with do_sample=False.
         network.generation_config = GenerationConfig()
         self.config = network.config.get_text_config()
