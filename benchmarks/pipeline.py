@@ -1,5 +1,9 @@
-"""Three rounds of fits and nulls through `ctxq run` at the study's size, and their peak memory."""
+"""Three rounds of fits and nulls through `ctxq run` at the study's size, and their peak memory.
 
+An argument, `two_layers` or `all_layers`, runs only that part.
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,7 +21,7 @@ ROUNDS = {"parent": ARMS, "pooled": ARMS, "mixed": {"arm_qry_mix": ["qry_mix"], 
 
 
 def baseline(results: Results) -> float:
-    """One layer, without the blends or the selection refit, which ctxq's time includes."""
+    """Times one layer. ctxq's time also includes the blends, the selection refit and the null for new queries."""
     total, labels = 0.0, results.labels("parent/main")
     for name, arms in ROUNDS.items():
         features = {part: results.activations(f"{name}/main", part, 1) for parts in arms.values() for part in parts}
@@ -53,5 +57,6 @@ def all_layers(folder: Path) -> None:
 
 if __name__ == "__main__":
     for benchmark in (two_layers, all_layers):
-        with tempfile.TemporaryDirectory() as scratch:
-            benchmark(Path(scratch))
+        if sys.argv[1:] in ([], [benchmark.__name__]):
+            with tempfile.TemporaryDirectory() as scratch:
+                benchmark(Path(scratch))

@@ -1,4 +1,4 @@
-"""The top principal axes of centred rows: from their Gram matrix when small, and by block Krylov iteration when large."""
+"""The top principal axes of centred rows: from their Gram matrix when small, and by block Krylov when large."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ def _top_of_batch(grams: Tensor, count: int) -> tuple[Tensor, Tensor]:
     identity = torch.eye(2 * count, dtype=torch.float64, device=grams.device)
     sizes = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None].clamp(min=1e-30)
     scaled = grams / sizes
-    squared = scaled @ scaled
+    squared = product(scaled, scaled)
     for _ in range(SUBSPACE_STEPS):
         block = (squared @ block).double()
         factor, failed = torch.linalg.cholesky_ex(block.mT @ block, upper=True)

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from itertools import product
-from threading import Lock
 
 import numpy as np
 import torch
 
 from ctxq_assets.readout.arms import LADDER, RULES, Blend
-from ctxq_assets.readout.parallel import computing_on, each_if_small
+from ctxq_assets.readout.parallel import computing_on
 from ctxq_assets.readout.permutations import draw_permutations
 from ctxq_assets.readout.ridge_gate import ridge_gate
 from ctxq_assets.readout.scores import Scores
 from ctxq_assets.tasks.joint import Joint
+from ctxq_assets.tasks.layer_workers import do_layers
 from ctxq_assets.tasks.readout_order import FIXED_PENALTY, ReadoutOrder
 from ctxq_assets.tasks.reduced_layer import ReducedLayer
 from ctxq_assets.tasks.target_facts import target_facts
@@ -26,6 +26,8 @@ from ctxq_resources.progress import Tracker
 from ctxq_resources.store.files import Store
 
 BY_ARM = ("ss_res", "predicted", "penalty", "ladder", "mixture")
+# The rounds that are fitted together, each beside those whose nulls are then drawn together.
+LayerWork = list[tuple[Joint | None, Joint | None]]
 
 
 @torch.inference_mode()
@@ -43,8 +45,7 @@ def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None
     def joint(members: tuple[int, ...]) -> Joint | None:
         return Joint(store, [orders[index] for index in members]) if members else None
 
-    # By layer, the rounds that are fitted together, each beside those whose nulls are then drawn together.
-    work: dict[int, list[tuple[Joint | None, Joint | None]]] = {}
+    work: dict[int, LayerWork] = {}
     for layer, footing in product(layers, dict.fromkeys(footings)):
         alike = [index for index, own in enumerate(footings) if own == footing]
         # A round's order for nulls repeats its order for fits.
@@ -54,25 +55,23 @@ def read_out(store: Store, share: Share, orders: Sequence[ReadoutOrder]) -> None
             work.setdefault(layer, []).append((joint(tuple(fits.values())), joint(tuple(nulls))))
     if not work:
         return
-    gate, tracker, tracking = ridge_gate(), Tracker("Fitting and drawing nulls", len(work)), Lock()
+    gate, tracker = ridge_gate(), Tracker("Fitting and drawing nulls", len(work))
     enforce([gate])
+    calls = [partial(_do_layer, store, layer, own, gate) for layer, own in work.items()]
+    cells = max(len(order.surface.families) * len(order.surface.groups) for order in orders)
+    do_layers(calls, cells, store, tracker.advance)
 
-    def do_layer(layer: int) -> None:
-        with store.remembering():  # rounds and genres share much of a layer's rows
-            for fitted, drawn in work[layer]:
-                reduced = ReducedLayer(layer)
-                if fitted:
-                    _fit_layer(fitted, reduced, gate)
-                if drawn:
-                    _draw_layer(drawn, reduced)
-        with tracking:
-            tracker.advance()
 
-    if store.backend.is_remote:  # it remembers one layer at a time
-        for layer in work:
-            do_layer(layer)
-    else:
-        each_if_small(do_layer, work, max(len(order.surface.families) * len(order.surface.groups) for order in orders))
+@torch.inference_mode()
+@computing_on(None)
+def _do_layer(store: Store, layer: int, work: LayerWork, gate: Gate) -> None:
+    with store.remembering():  # rounds and genres share much of a layer's rows
+        for fitted, drawn in work:
+            reduced = ReducedLayer(layer)
+            if fitted:
+                _fit_layer(fitted, reduced, gate)
+            if drawn:
+                _draw_layer(drawn, reduced)
 
 
 def _fit_layer(joint: Joint, reduced: ReducedLayer, gate: Gate) -> None:

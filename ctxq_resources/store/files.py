@@ -32,6 +32,10 @@ class Store:
         self._remembered: dict[tuple[str, str], np.ndarray] | None = None
         self._read_format()
 
+    def __reduce__(self) -> tuple[type["Store"], tuple[Backend]]:
+        """Has another process open the store afresh, without this one's caches and callback."""
+        return Store, (self.backend,)
+
     def _read_format(self) -> None:
         self.format: int | None = (self.record("format") or {}).get("format")
         if self.format and self.format > FORMAT:
