@@ -81,6 +81,7 @@ def _worker(number: int, threads: int) -> Worker:
 
 
 if __name__ == "__main__":
-    while sys.stdin.buffer.peek():
-        pickle.load(sys.stdin.buffer)()
-        os.write(sys.stdout.fileno(), DONE)
+    with suppress(EOFError):
+        while True:
+            pickle.load(sys.stdin.buffer)()
+            os.write(sys.stdout.fileno(), DONE)
