@@ -24,5 +24,5 @@ def test_each_matrix_of_a_batch_gets_its_own_top_axes(shape, size):
     *found, of_zeros = exact_axes(torch.tensor(rows, dtype=torch.float32), rank).numpy()
     for axes, (name, spectrum) in zip(found, SPECTRA.items()):
         expected = np.diag(spectrum[:rank] > 0)
-        np.testing.assert_allclose(np.abs(right[:, :rank].T @ axes), expected, atol=5e-3, err_msg=name)
+        np.testing.assert_allclose(np.abs(right[:, :rank].T @ axes), expected, atol=3e-4, err_msg=name)
     assert not of_zeros.any()
