@@ -33,6 +33,7 @@ from ctxq_resources.compute.ledger import hours_used
 from ctxq_resources.compute.settings import GceSettings
 from ctxq_resources.errors import CtxqError, StoreError
 from ctxq_resources.gates import GateFailed
+from ctxq_resources.model import engines
 from ctxq_resources.progress import listening
 from ctxq_resources.store import lease
 from ctxq_resources.store.backends import Bucket
@@ -313,6 +314,7 @@ def test_a_bucket_is_read_a_layer_at_a_time(lab, batch, reference, monkeypatch):
 
 def test_the_readout_downloads_each_row_once_in_parallel_as_status_says(lab, batch, reference, monkeypatch):
     lab.path.write_text(reference.path.read_text())
+    monkeypatch.setattr(engines, "shard_cells", lambda *_: 16)  # so that a layer's rows lie in several files
     lab.edit(store="gs://lab/study").with_transfer().build("feature_packs_mix")
     plan = Plan(lab.project)
     cost = estimate(plan, plan.nodes)
