@@ -333,7 +333,9 @@ def test_the_readout_downloads_each_row_once_in_parallel_as_status_says(lab, bat
     assert {count for (file, *_), count in requests_made.items() if file in rows} == {1}
     assert {"0", "1"} <= threads
     downloaded = sum((stop - start) * count for (_, start, stop), count in requests_made.items())
-    assert cost.downloaded_bytes / 3 < downloaded < cost.downloaded_bytes
+    assert cost.downloaded_bytes / 2 < downloaded < cost.downloaded_bytes
+    plan = Plan(lab.edit(readout={"permutations": 21}).project)  # nulls alone read the rows too
+    assert estimate(plan, plan.nodes).downloaded_bytes == cost.downloaded_bytes
 
 
 @pytest.mark.parametrize(

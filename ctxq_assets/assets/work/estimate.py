@@ -26,16 +26,14 @@ def estimate(plan: Plan, nodes: Sequence[Node]) -> Cost:
     readout_costs = {step: step.asset.cost(step) for step in heavy if isinstance(step.asset, readout.ReadoutAsset)}
     total = sum(readout_costs.values(), model.cost_of(model_steps))
     if plan.project.store.backend.is_remote and readout.readout_remote(plan.study) is None:
-        fits = {step: cost for step, cost in readout_costs.items() if cost.fitted_layers}
-        # The nulls read back the coordinates that the fits store.
-        total += Cost(downloaded_bytes=_row_bytes(fits) + sum(cost.stored_bytes for cost in fits.values()))
+        total += Cost(downloaded_bytes=_row_bytes(readout_costs))
     return total
 
 
-def _row_bytes(fits: Iterable[Step]) -> int:
-    """Sizes the rows that these fits read. Rows that several of them read count once."""
+def _row_bytes(steps: Iterable[Step]) -> int:
+    """Sizes the rows that these fits and nulls read. Rows that several of them read count once."""
     sizes: dict[Hashable, int] = {}
-    for step in fits:
+    for step in steps:
         round_, layers = step.round, readout.layer_count(step)
         for genre in fitted_genres(step.study, step.node.genre):
             if not step.find(prompts_node(genre, step.node.round)):
