@@ -4,6 +4,7 @@ It needs only torch, Transformers, NumPy, pydantic and this source tree: python 
 """
 
 import argparse
+from functools import partial
 
 import torch
 
@@ -58,9 +59,10 @@ def main() -> None:
 
     layer = synthetic_grid(queries=16, hidden=64) if small else synthetic_grid()
     labels = {"families": layer.families, "query_folds": layer.query_folds}
-    for rule in ("press", "nested"):
-        spent = seconds(lambda: evaluate(layer.targets, layer.features, ARMS, **labels, selection=rule))
-        print(f"evaluate, {rule}: {spent:.1f} s")
+    settings = {"by default": {}, "press": {"selection": "press", "permute": "cells"}}
+    for name, setting in settings.items():
+        fit = partial(evaluate, layer.targets, layer.features, ARMS, **labels, **setting)
+        print(f"evaluate, {name}: {seconds(fit):.1f} s the first time, and then {seconds(fit):.1f} s")
 
 
 if __name__ == "__main__":

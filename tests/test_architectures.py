@@ -3,7 +3,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ctxq_resources.model.checkpoint import load_network
 from ctxq_resources.model.decode import Decode
+from ctxq_resources.model.identity import Location
 from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.resident import release
 from tests.support.lab import Lab, assert_same_tables
@@ -126,6 +128,11 @@ def test_remote_code_is_off_unless_asked_for(tmp_path):
     with pytest.raises(Exception, match="trust_remote_code: true"):
         Lab(tmp_path, folder).build("battery")
     assert not (tmp_path / "ran").exists()
+
+
+def test_no_layer_is_replaced_by_a_kernel_from_the_hub(reference, tiny_model):
+    network = load_network(reference.grid().model, Location(str(tiny_model)), None)
+    assert network.use_kernels is False
 
 
 def test_answer_text_is_the_decoded_ids(reference, tiny_model):

@@ -51,7 +51,7 @@ def checked_skeleton(config: Any, place: str, commit: str | None, remote_code: b
     try:
         at_hand = {"revision": commit, "local_files_only": True}
         with _quietly():
-            skeleton = _whole(loader, place, device_map="meta", use_kernels=False, **at_hand, **options)
+            skeleton = _whole(loader, place, device_map="meta", **at_hand, **options)
     except Unsupported:
         raise
     except Exception:  # they are not here yet, or their format needs a real device
@@ -77,6 +77,7 @@ def checked_skeleton(config: Any, place: str, commit: str | None, remote_code: b
 def _whole(loader: Any, place: str, **options: Any) -> Any:
     """Load the model. Transformers only warns of a weight that it did not find, and makes up a random one."""
     options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
+    options["use_kernels"] = False  # on a GPU, it would download code from the hub to replace the model's layers
     try:
         with _without_adapter(place) as plain:
             network, report = loader.from_pretrained(plain, **options)
