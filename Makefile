@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 WITH_GCE := .venv/with-gce
@@ -26,7 +26,7 @@ bench: $(READY)
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 # dagster-gcp holds a few packages back. Those versions are set aside for the cloud's tests, and the newest replace them.
-$(READY): pyproject.toml constraints.txt newest.txt
+$(READY): .python-version pyproject.toml constraints.txt newest.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -c constraints.txt -e '.[dev]'
 	$(INSTALL) --no-deps --upgrade --target $(WITH_GCE) -c constraints.txt $$(sed -n 's/==.*//p' newest.txt)
