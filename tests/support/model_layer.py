@@ -19,10 +19,10 @@ STOP = 2
 STOPS = AnswerFormat((STOP,))
 
 
-def engine_of(folder, **options):
-    """Resolve a folder as a study beside it would."""
+def engine_of(folder, dtype="float32", **options):
+    """Resolve a folder as a study beside it would. The dtype is the oracle's, on a GPU too."""
     folders = Folders(folder.parent, file_hash)
-    identity = resolve(Request(folder.name, **options), folders)
+    identity = resolve(Request(folder.name, dtype=dtype, **options), folders)
     return Engine(identity, folders.locate(identity))
 
 
