@@ -103,6 +103,7 @@ def test_a_run_ends_with_the_answer_on_one_screen_and_a_second_loads_nothing(stu
     again = study.cli("run", python=["-X", "importtime"])
     findings = again.stdout.partition("is current.\n")[2]
     assert findings in study.first_run.stdout and len(findings.splitlines()) <= 25
+    assert "leaked" not in study.first_run.stderr  # Triton lists each object that outlives the interpreter
     shares = study.results.table("variance_shares", genre="chat", space="ambient", layer=2).iloc[0]
     said = " ".join(findings.split())
     assert f"The query accounts for {shares['query']:.0%}" in said and f"the context for {shares.context:.0%}" in said
