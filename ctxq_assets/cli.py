@@ -29,7 +29,7 @@ Template = StrEnum("Template", ["demo", "paper"])
 Until = StrEnum("Until", ["prompts", "completions", "packs", "fits", "nulls"])
 
 
-def _open(study: str, home: Path | None) -> "Project":
+def _open(study: str, home: Path | None) -> Project:
     from ctxq_assets.catalogue import open_project
 
     project = open_project(study, home)

@@ -14,7 +14,7 @@ class Origin:
     part: str
     summary: str
 
-    def differences(self, expected: "Origin") -> list[str]:
+    def differences(self, expected: Origin) -> list[str]:
         """Says how this differs from what a map expects. A model's name may change, so only its weights count."""
         names = (field.name for field in fields(self) if field.name != "model")
         found = {name: (getattr(self, name), getattr(expected, name)) for name in names}
@@ -29,7 +29,7 @@ class Activations(np.ndarray):
     origin: Origin | None = None
 
     @classmethod
-    def of(cls, values: np.ndarray, origin: Origin) -> "Activations":
+    def of(cls, values: np.ndarray, origin: Origin) -> Activations:
         labelled = values.view(cls)
         labelled.origin = origin
         return labelled

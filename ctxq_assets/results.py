@@ -117,7 +117,7 @@ class Results:
         index = step.load(targets_node(step.round, genre)).files["index"]
         return Activations.of(TargetPack.load(step.store, index).layer(step.store, layer), _origin(step, part, layer))
 
-    def fitted_map(self, partition: str, arm: str, layer: int | None = None, direct: bool = False) -> "FittedMap":
+    def fitted_map(self, partition: str, arm: str, layer: int | None = None, direct: bool = False) -> FittedMap:
         """Fits an arm on all the cells that train it, by default at the headline layer and with no direct path."""
         from ctxq_assets.tasks.one_layer import OneLayer
 
@@ -137,7 +137,7 @@ class Results:
         return derived_direction(step, trait)
 
     def predict(
-        self, contexts: "Given" = None, queries: "Given" = None, arm: str = "stitched", genre: str | None = None
+        self, contexts: Given = None, queries: Given = None, arm: str = "stitched", genre: str | None = None
     ) -> pd.DataFrame:
         """Does as `ctxq predict` does. Each of `contexts` and `queries` is a file, or a list of texts or of rows."""
         from ctxq_assets.prediction.table import predict

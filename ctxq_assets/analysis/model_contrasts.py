@@ -32,13 +32,13 @@ class Pairing:
     resampler: Resampler
 
     @classmethod
-    def of(cls, first: PromptGrid, second: PromptGrid, bootstrap: int, seed: int) -> "Pairing":
+    def of(cls, first: PromptGrid, second: PromptGrid, bootstrap: int, seed: int) -> Pairing:
         contexts = [context for context in first.contexts if context in second.contexts]
         rows = [[grid.contexts.index(context) for context in contexts] for grid in (first, second)]
         families = [first.families[row] for row in rows[0]]
         return cls(contexts, rows, families, first.groups, Resampler(families, first.groups, bootstrap, seed))
 
-    def only(self, context: str) -> "Pairing":
+    def only(self, context: str) -> Pairing:
         """Returns the pairing of one context, whose intervals are over queries and need no draws."""
         place = self.contexts.index(context)
         family, rows = [self.families[place]], [[own[place]] for own in self.rows]

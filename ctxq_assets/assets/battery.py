@@ -26,7 +26,7 @@ class Battery(InputAsset):
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
         return []
 
-    def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
+    def outputs(self, prepared: Prepared, study: Study, store: Store) -> dict[Node, Output]:
         facts = BatteryFacts(
             contexts=len(prepared.battery),
             default_context=study.default_context or _plainest(prepared.battery),

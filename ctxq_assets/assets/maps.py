@@ -70,7 +70,7 @@ class Maps(Asset):
             yield table, get_table(step.store, file)
 
 
-def _direct_tables(step: Step, layer: "OneLayer") -> dict[str, Rows]:
+def _direct_tables(step: Step, layer: OneLayer) -> dict[str, Rows]:
     from ctxq_assets.readout.direct_scores import score_direct_path
 
     grid, regime = grid_of(step), layer.joint.regimes[0]

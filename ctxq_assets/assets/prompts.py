@@ -67,7 +67,7 @@ class Prompts(InputAsset):
         sort_out_earlier_work(step.store, step.study, grid)
         return _output(step.store, grid, gate, Imports({}, {}), first_model)
 
-    def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
+    def outputs(self, prepared: Prepared, study: Study, store: Store) -> dict[Node, Output]:
         sort_out_earlier_work(store, study, next(grid for grid, _, _ in prepared.prompts.values()))
         return {prompts_node(genre, ROOT): _output(store, *made) for genre, made in prepared.prompts.items()}
 

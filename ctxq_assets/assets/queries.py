@@ -24,7 +24,7 @@ class Queries(InputAsset):
     def inputs(self, node: Node, study: Study, round_: Round) -> list[Node]:
         return [BATTERY]  # a filter drops the queries that overlap a context
 
-    def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
+    def outputs(self, prepared: Prepared, study: Study, store: Store) -> dict[Node, Output]:
         outputs = {}
         for genre, pool in prepared.pools.items():
             facts = QueryFacts(queries=len(pool), sources=prepared.provenance[genre])

@@ -47,7 +47,7 @@ def reporting_errors(context: Context) -> Iterator[None]:
         yield
     except CtxqError as error:
         raise dg.Failure(str(error), allow_retries=False) from error
-    except (dg.DagsterExecutionInterruptedError, KeyboardInterrupt):
+    except dg.DagsterExecutionInterruptedError, KeyboardInterrupt:
         if STARTED_BY_TAG in context.run.tags:  # nobody cancelled this very run, so Dagster would call it failed
             context.instance.report_run_canceling(context.run, "What started this run was interrupted.")
         raise

@@ -60,5 +60,5 @@ def _download(revision: str) -> list[str]:
 def _paraphrases(text: str, where: str) -> list[list[str]]:
     try:
         return [list(entry.get("paraphrases") or []) for entry in yaml.safe_load(text)]
-    except (yaml.YAMLError, AttributeError, TypeError):
+    except yaml.YAMLError, AttributeError, TypeError:
         raise InputError(f"{where}: expected a YAML list of entries with `paraphrases`") from None

@@ -23,7 +23,7 @@ class Cell:
     sample: int
 
     @classmethod
-    def of(cls, row: Row) -> "Cell":
+    def of(cls, row: Row) -> Cell:
         for column in ("context_id", "query_id"):
             if not row.text(column):
                 raise RowError(row.where, f"`{column}` is blank")

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ctxq_resources.errors import InputError
 
 LISTED_ROWS = 5
-Item = TypeVar("Item")
 
 
 class RowError(InputError):
@@ -62,7 +60,7 @@ def table_of(where: str) -> str:
     return where.rpartition(", ")[0]
 
 
-def repeats(items: Iterable[Item], key: Callable[[Item], Hashable]) -> Iterator[tuple[Item, Item]]:
+def repeats[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> Iterator[tuple[Item, Item]]:
     """Yield (first, again) for each item whose key an earlier item had."""
     seen: dict[Hashable, Item] = {}
     for item in items:

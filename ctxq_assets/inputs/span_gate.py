@@ -25,7 +25,7 @@ class Cut:
     header: list[int]
 
     @classmethod
-    def of(cls, spans: Spans, index: int) -> "Cut":
+    def of(cls, spans: Spans, index: int) -> Cut:
         suffix, length = spans.suffixes[index], spans.headers[index]
         return cls(spans.prefix, suffix[:-length], suffix[-length:])
 

@@ -40,23 +40,23 @@ class Asset(ABC):
         """Returns all of the study file that decides this partition, beyond what decides its inputs."""
         return None
 
-    def sources(self, node: Node, project: "Project") -> dict[str, str]:
+    def sources(self, node: Node, project: Project) -> dict[str, str]:
         """Returns a fingerprint of each thing outside the store that this partition reads."""
         return {}
 
-    def check(self, step: "Step") -> None:
+    def check(self, step: Step) -> None:
         """Refuses bad input of its own once the prompts are built, which is before any costly work."""
         return None
 
     @abstractmethod
-    def build(self, step: "Step", run: "Run") -> Output:
+    def build(self, step: Step, run: Run) -> Output:
         """Makes the partition's files and judges its gates. The caller publishes them if no gate failed."""
 
-    def rows(self, step: "Step", manifest: Manifest) -> Batches:
+    def rows(self, step: Step, manifest: Manifest) -> Batches:
         """Yields a revision's rows of `tables`, without their `round` and `genre`."""
         yield from ()
 
-    def pinned_rows(self, step: "Step", manifest: Manifest) -> Batches:
+    def pinned_rows(self, step: Step, manifest: Manifest) -> Batches:
         """Yields the rows to list under a pinned round's name, for a frozen revision that is no longer current."""
         yield from ()
 

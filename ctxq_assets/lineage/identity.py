@@ -57,6 +57,6 @@ def write_label(path: Path, study_id: str) -> bool:
 def _label(path: Path) -> str | None:
     try:
         text = path.with_suffix(".id").read_text("utf-8-sig").strip()
-    except (OSError, UnicodeDecodeError):
+    except OSError, UnicodeDecodeError:
         return None
     return text if path.exists() and PLAIN_NAME.fullmatch(text) else None

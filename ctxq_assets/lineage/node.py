@@ -14,7 +14,7 @@ class Node:
     genre: str = ""
 
     @classmethod
-    def named(cls, name: str) -> "Node":
+    def named(cls, name: str) -> Node:
         """Reads `asset/round/genre`, or the name of an asset with no partitions."""
         return cls(*name.rstrip("/").split("/"))
 

@@ -59,14 +59,14 @@ class Project:
     store: Store
 
     @classmethod
-    def open(cls, catalogue: Catalogue, study: str, home: str | Path | None) -> "Project":
+    def open(cls, catalogue: Catalogue, study: str, home: str | Path | None) -> Project:
         path, located = locate(study, home)
         loaded = load_study(path)
         store = _open_store(catalogue, loaded, located)
         return cls(catalogue, path, loaded, identify(path, located.folder, store), located, store)
 
     @classmethod
-    def last_run(cls, catalogue: Catalogue, folder: str | Path) -> "Project":
+    def last_run(cls, catalogue: Catalogue, folder: str | Path) -> Project:
         """Opens the study that last ran in a home. It needs none of the study's files."""
         home = Home(Path(folder).expanduser().resolve())
         if not home.last_run.exists():
@@ -75,11 +75,11 @@ class Project:
         store = _open_store(catalogue, last.study, home)
         return cls(catalogue, last.path, last.study, last.study_id or last.path.stem, home, store)
 
-    def reopened(self) -> "Project":
+    def reopened(self) -> Project:
         """Opens the study file as it is now."""
         return Project.open(self.catalogue, str(self.path), self.home.folder)
 
-    def on_trial(self) -> "Project":
+    def on_trial(self) -> Project:
         """Returns a twin whose writes stay in memory."""
         return replace(self, store=Store(Overlay(self.store.backend)))
 

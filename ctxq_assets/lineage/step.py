@@ -55,6 +55,6 @@ class Step:
         """Returns the revision that this round sees of a node, if one is current."""
         return self.states.seen_from(self.node.round, node).manifest
 
-    def others(self) -> list["Step"]:
+    def others(self) -> list[Step]:
         """Lists the study's other steps."""
         return [Step(self.states, node) for node in self.states.nodes if node != self.node]

@@ -47,7 +47,7 @@ class DirectFit:
             prediction = prediction + gain * (carried[part].double() - self.centres[part])
         return prediction
 
-    def blended(self, other: Self, own_weight: float, other_weight: float) -> "DirectFit":
+    def blended(self, other: Self, own_weight: float, other_weight: float) -> DirectFit:
         """Returns the weighted sum of two fits on the same training set, which share no part."""
         shares = [(self, own_weight), (other, other_weight)]
         weights = {part: share * values for fit, share in shares for part, values in fit.weights.items()}
@@ -112,7 +112,7 @@ class DirectPath:
         arrays |= {("ridge", part): by_set[train.key] for part, by_set in self.coordinates.items()}
         return Rectangle(arrays, cells, self.layout.valid, centres)
 
-    def _solve(self, designs: list[Design], train: Cells) -> dict[Design, "_Ladder"]:
+    def _solve(self, designs: list[Design], train: Cells) -> dict[Design, _Ladder]:
         rectangle = self._rectangle(train, train, None)
         return {design: _Ladder(rectangle, design, [p for p in design if p in self.carried]) for design in designs}
 

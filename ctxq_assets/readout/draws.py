@@ -38,7 +38,7 @@ class Draws:
     starts: Tensor  # (folds, draws): where that grid starts in the table
 
     @classmethod
-    def observed(cls, targets: Tensor) -> "Draws":
+    def observed(cls, targets: Tensor) -> Draws:
         """Returns the one draw that moves nothing. `targets` is (folds, contexts, queries, outputs)."""
         grids = torch.nn.functional.pad(targets.flatten(1, 2), (0, 0, 0, 1))
         sources, folds = (torch.arange(size, device=grids.device)[:, None] for size in grids.shape[1::-1])

@@ -31,7 +31,7 @@ class Projection:
     axes: np.ndarray  # (hidden, rank)
 
     @classmethod
-    def of(cls, basis: Basis) -> "Projection":
+    def of(cls, basis: Basis) -> Projection:
         return cls(basis.mean.cpu().numpy(), basis.scale.cpu().numpy(), basis.axes.cpu().numpy())
 
     def project(self, rows: np.ndarray) -> np.ndarray:
@@ -88,12 +88,12 @@ class FittedMap:
         write_map(self, Path(path))
 
     @staticmethod
-    def load(path: str | Path) -> "FittedMap":
+    def load(path: str | Path) -> FittedMap:
         from ctxq_assets.readout.map_files import read_map
 
         return read_map(Path(path))
 
-    def with_direct_path(self, fit: DirectFit, bases: Mapping[str, Basis]) -> "FittedMap":
+    def with_direct_path(self, fit: DirectFit, bases: Mapping[str, Basis]) -> FittedMap:
         """Returns the map of a direct fit on these bases. Its weights span few directions, which become its axes."""
         weights = {part: values.cpu().numpy() for part, values in fit.weights.items()}
         axes = np.linalg.qr(np.concatenate(list(weights.values())).T).Q

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from ctxq_resources.errors import InputError
 MOST_WORKERS = 8  # past this, the interpreter's lock is the limit, and each worker takes more cores instead
 SMALL_GRID = 3000  # cells
 LARGEST_REUSED = 2**25 - 2**16  # bytes
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
 
@@ -54,7 +51,7 @@ def _usable(name: str | torch.device) -> torch.device:
     return device
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def each[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Applies a function to each item, with the cores divided between them. A worker's own calls use its share."""
     cores, device, items = torch.get_num_threads(), default_device(), list(items)
     workers = min(cores, MOST_WORKERS, len(items)) if device.type == "cpu" else 1
@@ -77,7 +74,7 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
         torch.set_num_threads(cores)
 
 
-def each_if_small(function: Callable[[Item], Result], items: Iterable[Item], cells: int) -> list[Result]:
+def each_if_small[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], cells: int) -> list[Result]:
     """Acts as `each` on a small grid. On a large one, it takes one item at a time, to bound the memory."""
     if cells <= SMALL_GRID:
         return each(function, items)

@@ -52,7 +52,7 @@ class Ridge:
         self._quadratic = (self.gains[..., None] * self.gains[:, :, None]).mul_(self.test_gram(self)[:, None])
         self._turn = None if self.rotation is None else self.rotation.mT.to(dtype)
 
-    def test_gram(self, other: "Ridge") -> Tensor:
+    def test_gram(self, other: Ridge) -> Tensor:
         """Returns AᵀB, for this design's test rows A and another's B, each in its own eigenbasis."""
         gram = self.tests[0].gram(self.design, other.design)
         for test in self.tests[1:]:

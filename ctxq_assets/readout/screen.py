@@ -29,7 +29,7 @@ class Screen:
     doubt: dict[Design, Tensor]  # the lead that one penalty needs over another: (folds, penalties, penalties)
 
     @classmethod
-    def of(cls, exact: Errors, rough: Errors) -> "Screen":
+    def of(cls, exact: Errors, rough: Errors) -> Screen:
         misses = {design: exact[design] - rough[design] for design in rough}
         return cls(
             bias={design: miss.mean(1, keepdim=True) for design, miss in misses.items()},

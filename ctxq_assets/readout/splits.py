@@ -81,7 +81,7 @@ class Layout:
         query_folds: ArrayLike,
         query_groups: ArrayLike | None = None,
         family_folds: int | None = MOST_FAMILY_FOLDS,
-    ) -> "Layout":
+    ) -> Layout:
         """Numbers the labels. Queries past the end of `query_folds` are test-only."""
         family, fold = _numbered(families), _numbered(query_folds)
         group = np.arange(valid.shape[1]) if query_groups is None else _numbered(query_groups)

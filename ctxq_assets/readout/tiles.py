@@ -62,7 +62,7 @@ class Tiling:
         self.rough_kinds: Collection[str] = ()
         self.tiles = self._cut()
 
-    def rough(self, regions: Iterable[int], kinds: Collection[str]) -> "Tiling":
+    def rough(self, regions: Iterable[int], kinds: Collection[str]) -> Tiling:
         """Returns a tiling whose tiles leave out the per-cell parts of these regions."""
         rough = copy(self)
         rough.effects = {index: self.features[index].additive_effects() for index in regions}

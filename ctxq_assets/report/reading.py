@@ -63,7 +63,7 @@ class Tables:
         return [model for model in dict.fromkeys(map(model_of, self.rounds)) if model]
 
     @cached_property
-    def own_model(self) -> "Tables":
+    def own_model(self) -> Tables:
         """Returns the tables as they would be with no compared model. They close with these."""
         if not self.models:
             return self

@@ -17,11 +17,11 @@ class TextTable:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def only(self, *columns: str) -> "TextTable":
+    def only(self, *columns: str) -> TextTable:
         places = [self.columns.index(column) for column in columns]
         return TextTable(columns, [[row[place] for place in places] for row in self.rows])
 
-    def without(self, column: str) -> "TextTable":
+    def without(self, column: str) -> TextTable:
         return self.only(*(other for other in self.columns if other != column))
 
     def holds_numbers(self, column: str) -> bool:

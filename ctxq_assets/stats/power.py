@@ -19,7 +19,7 @@ class Spread:
     pair: float
 
     @classmethod
-    def of(cls, gain: np.ndarray, total: np.ndarray) -> "Spread":
+    def of(cls, gain: np.ndarray, total: np.ndarray) -> Spread:
         """Estimates them by a two-way analysis of variance. Both arguments are sums, (families, groups)."""
         families, groups = total.shape
         influence = (gain - total * gain.sum() / total.sum()) / total.mean()
@@ -62,7 +62,7 @@ class Projection:
     present: float  # its half-width
 
     @classmethod
-    def of(cls, gain: np.ndarray, total: np.ndarray, half_width: float) -> "Projection":
+    def of(cls, gain: np.ndarray, total: np.ndarray, half_width: float) -> Projection:
         """Both arrays are sums, (families, groups). Those with no valid cell do not count."""
         kept = np.ix_(total.any(1), total.any(0))
         families, groups = total[kept].shape

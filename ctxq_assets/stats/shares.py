@@ -139,9 +139,9 @@ class _Grid:
     rows_are_contexts: bool = True
 
     @classmethod
-    def of(cls, targets: np.ndarray, noise: Noise | None) -> "_Grid":
+    def of(cls, targets: np.ndarray, noise: Noise | None) -> _Grid:
         valid = ~np.isnan(targets[..., 0])
-        mean = sum(row[keep].sum(0, dtype=float) for row, keep in zip(targets, valid)) / valid.sum()
+        mean = np.sum([row[keep].sum(0, dtype=float) for row, keep in zip(targets, valid)], 0) / valid.sum()
         squares = np.zeros(valid.shape)
         row_sums, column_sums = (np.zeros((count, targets.shape[2])) for count in valid.shape)
         for row, keep in enumerate(valid):  # one at a time, to keep float64 copies small
@@ -154,7 +154,7 @@ class _Grid:
             targets, mean, valid, squares, row_sums, column_sums, _squared(row_sums), _squared(column_sums), noise
         )
 
-    def transposed(self) -> "_Grid":
+    def transposed(self) -> _Grid:
         return _Grid(
             targets=self.targets.swapaxes(0, 1),
             mean=self.mean,

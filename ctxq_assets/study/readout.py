@@ -15,7 +15,7 @@ def _selection(value: Any) -> Any:
     try:
         if 0 < float(value) < float("inf"):
             return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError("must be nested, press, query_groups or a positive number")
 

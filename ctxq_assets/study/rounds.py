@@ -60,7 +60,7 @@ class Term:
 @dataclass(frozen=True)
 class Round:
     name: str
-    parent: "Round | None"
+    parent: Round | None
     summary: Summary
     arms: dict[str, ArmSpec]
     selection: str | float
@@ -74,7 +74,7 @@ class Round:
         return model_of(self.name)
 
     @property
-    def ancestry(self) -> list["Round"]:
+    def ancestry(self) -> list[Round]:
         """Lists the rounds from the root down to this one."""
         return [*(self.parent.ancestry if self.parent else []), self]
 

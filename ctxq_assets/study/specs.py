@@ -60,7 +60,7 @@ class FitSpec(Spec):
         return self.model_dump(exclude={"layers", "headline_layer", "lacks_last_layer"})
 
     @property
-    def at_the_headline(self) -> "FitSpec":
+    def at_the_headline(self) -> FitSpec:
         """Returns the same without the other layers, which decide nothing there."""
         return self.model_copy(update={"layers": None})
 

@@ -49,7 +49,7 @@ class PromptGrid:
     suffix_texts: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, fields: dict[str, Any]) -> "PromptGrid":
+    def of(cls, fields: dict[str, Any]) -> PromptGrid:
         model = ModelIdentity.of(fields["model"])
         # In a grid that release 0.1.0 stored, an answer is all that comes before a declared stop.
         stored_format = fields.get("answer_format")

@@ -20,7 +20,7 @@ class GenerationSpec(Spec):
     samples: int = 1
 
     @classmethod
-    def of(cls, generation: Generation, seed: int) -> "GenerationSpec":
+    def of(cls, generation: Generation, seed: int) -> GenerationSpec:
         return cls(**generation.model_dump(), seed=seed if generation.sampled else 0)
 
     @property

@@ -21,7 +21,7 @@ from ctxq_resources.model.engines import Engine, Job
 from ctxq_resources.model.identity import Location
 from ctxq_resources.model.loaded import Way
 from ctxq_resources.model.masking import probe_mask
-from ctxq_resources.model.reads import Item, Read, in_shards
+from ctxq_resources.model.reads import Prompt, Read, in_shards
 from ctxq_resources.model.riders import Riders
 from ctxq_resources.progress import Tracker
 
@@ -48,7 +48,7 @@ class ModelWorker:
         self._capture(self.backlog.uncaptured())
         self._capture_again()
 
-    def _mine(self, items: list[Item]) -> list[Item]:
+    def _mine[Item: (Prompt, Read)](self, items: list[Item]) -> list[Item]:
         return [item for item in items if self.share_of.get(item.prefix, 0) == self.share.index]
 
     def _try_masks(self) -> None:

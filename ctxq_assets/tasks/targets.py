@@ -19,7 +19,7 @@ class TargetPack:
     parts: list[PackedPart]  # one for each sample that has any answer
 
     @classmethod
-    def load(cls, store: Store, index_file: str) -> "TargetPack":
+    def load(cls, store: Store, index_file: str) -> TargetPack:
         index = load_pack(store, index_file)
         parts = [index[sample_name(sample)] for sample in range(len(index))]
         return cls([part for part in parts if part.files] or parts[:1])

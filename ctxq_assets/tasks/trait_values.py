@@ -31,7 +31,7 @@ class TraitValues:
         return store.put_tensors({name: array for name, array in vars(self).items() if array is not None})
 
     @classmethod
-    def get(cls, store: Store, file: str) -> "TraitValues":
+    def get(cls, store: Store, file: str) -> TraitValues:
         return cls(**store.tensors(file))
 
 

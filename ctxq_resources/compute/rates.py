@@ -56,5 +56,5 @@ def rates_for(remote: Remote | None) -> Rates:
 def _measured() -> list[Rates]:
     try:
         return _LIST.validate_json(rates_file().read_bytes())
-    except (OSError, ValidationError):  # it is only a cache
+    except OSError, ValidationError:  # it is only a cache
         return []

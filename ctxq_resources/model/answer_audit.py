@@ -100,7 +100,7 @@ class EngineTrial:
     @classmethod
     def of(
         cls, model: LoadedModel, prompts: Sequence[Prompt], max_tokens: int, answer_format: AnswerFormat
-    ) -> "EngineTrial":
+    ) -> EngineTrial:
         distinct = sorted({replace(prompt, sample=0) for prompt in prompts}, key=lambda prompt: prompt.key)
         longest = max(distinct, key=lambda prompt: prompt.length)
         chosen = list(dict.fromkeys([longest, *distinct]))[:TRIAL_PROMPTS]

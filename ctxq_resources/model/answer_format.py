@@ -39,7 +39,7 @@ class AnswerFormat:
     spellings: Mapping[int, str] = field(default_factory=dict, hash=False, repr=False)
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "AnswerFormat":
+    def of(cls, fields: Mapping[str, Any]) -> AnswerFormat:
         """Read back what `dataclasses.asdict` gave, after a trip through JSON."""
         return cls(
             stop_ids=tuple(fields["stop_ids"]),

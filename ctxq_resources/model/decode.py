@@ -26,7 +26,7 @@ class Cache:
     values: Tensor
 
     @classmethod
-    def empty(cls, like: KeysAndValues, count: int, capacity: int) -> "Cache":
+    def empty(cls, like: KeysAndValues, count: int, capacity: int) -> Cache:
         keys, values = like
         return cls(
             keys.new_zeros(count, len(keys), capacity, keys.shape[2], dtype=torch.float32),

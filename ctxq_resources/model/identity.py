@@ -61,7 +61,7 @@ class ModelIdentity:
     doubts: Doubts = Doubts()
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "ModelIdentity":
+    def of(cls, fields: Mapping[str, Any]) -> ModelIdentity:
         """Read back what `dataclasses.asdict` gave, in this release or an earlier one."""
         nested: dict[str, Any] = {
             "adapter": Adapter(**fields["adapter"]) if fields.get("adapter") else None,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import Enum
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +24,6 @@ from ctxq_resources.model.swapping import on_kept_base
 from ctxq_resources.products import quicken
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
-Item = TypeVar("Item")
 logger = logging.getLogger(__name__)
 
 
@@ -57,7 +56,7 @@ class LoadedModel:
         """List the ways that are worth trying on this architecture, fastest first."""
         return list(Way) if self._shares_prefixes() else [Way.BATCHED, Way.ALONE]
 
-    def fastest_sound(self, work: Callable[[Way], Item], failed: Callable[[Item], bool]) -> Item:
+    def fastest_sound[Item](self, work: Callable[[Way], Item], failed: Callable[[Item], bool]) -> Item:
         """Do the work in the fastest way that neither breaks nor fails its gate, or else in the plainest."""
         for way in self.ways[:-1]:
             try:
@@ -65,7 +64,7 @@ class LoadedModel:
                 if not failed(result):
                     return result
                 reason = "differs from a plain forward pass"
-            except (torch.OutOfMemoryError, CtxqError):
+            except torch.OutOfMemoryError, CtxqError:
                 raise
             except Exception as error:  # in the model's own code, such as its cache
                 reason = f"raised {type(error).__name__}: {error}"
@@ -143,7 +142,7 @@ class LoadedModel:
         ours, theirs = logits[-1].float(), self.reference.logits(prefix + tails[-1], 1)[0].float()
         return bool((ours - theirs).norm() <= (1e-4 if self.exact else 0.1) * theirs.norm())
 
-    def batches(self, items: Sequence[Item], cost: Callable[[Item], float]) -> Iterator[Sequence[Item]]:
+    def batches[Item](self, items: Sequence[Item], cost: Callable[[Item], float]) -> Iterator[Sequence[Item]]:
         """Divide the items into consecutive runs whose cost is within the budget of tokens."""
         start, spent = 0, 0.0
         for stop, item in enumerate(items):
@@ -154,7 +153,7 @@ class LoadedModel:
         if items:
             yield items[start:]
 
-    def in_batches(
+    def in_batches[Item](
         self, items: Sequence[Item], cost: Callable[[Item], float], run: Callable[[Sequence[Item]], None]
     ) -> None:
         """Run the items batch by batch, and halve the budget whenever memory runs out."""

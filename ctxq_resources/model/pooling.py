@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise, takewhile
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -14,10 +13,10 @@ from ctxq_resources.model.loaded import LoadedModel
 from ctxq_resources.model.prefill import Prefill
 from ctxq_resources.model.reads import Pass, Read, Span, Tokens
 
-Result = TypeVar("Result")
 
-
-def span_sums(model: LoadedModel, spans: Sequence[Span], forward: Callable[[], Result]) -> tuple[Tensor, Result]:
+def span_sums[Result](
+    model: LoadedModel, spans: Sequence[Span], forward: Callable[[], Result]
+) -> tuple[Tensor, Result]:
     """Return (spans, layers, hidden) sums over the tokens of one forward pass, and what that pass returned.
 
     The pass's tokens are counted end to end. The sums stay on the model's device.

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from ctxq_resources.store.hashing import LENGTH, digest
 
@@ -72,7 +72,7 @@ class Read:
         """Count the leading tokens that the mask hides."""
         return len(self.prefix) if self.masked else 0
 
-    def mean(self, total: "Tensor") -> "Tensor":
+    def mean(self, total: Tensor) -> Tensor:
         """Return this read's row, given the sum over its span."""
         return total / (self.stop - self.start)
 
@@ -103,10 +103,7 @@ def passes_for(reads: Iterable[Read]) -> list[Pass]:
     return list(passes.values())
 
 
-Item = TypeVar("Item", Prompt, Read)
-
-
-def by_prefix(items: Iterable[Item]) -> list[list[Item]]:
+def by_prefix[Item: (Prompt, Read)](items: Iterable[Item]) -> list[list[Item]]:
     """Group the items that share a prefix and its visibility, shortest prefix first."""
     groups: dict[tuple[Tokens, bool], list[Item]] = {}
     for item in items:
@@ -114,7 +111,7 @@ def by_prefix(items: Iterable[Item]) -> list[list[Item]]:
     return [groups[key] for key in sorted(groups, key=lambda key: (len(key[0]), key))]
 
 
-def in_shards(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def in_shards[Item: (Prompt, Read)](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Deal whole contexts into shards of about `size` sequences. Only a context with over twice that is divided."""
     shard: list[Item] = []
     count = 0

@@ -13,7 +13,7 @@ from torch import Tensor
 from ctxq_resources.model.answer_format import AnswerFormat
 from ctxq_resources.model.draft import Draft
 from ctxq_resources.model.loaded import LoadedModel
-from ctxq_resources.model.pooling import Result, span_sums
+from ctxq_resources.model.pooling import span_sums
 from ctxq_resources.model.reads import Prompt, Read, Span
 
 
@@ -61,7 +61,7 @@ class AnswerSums:
         if self.running is not None:
             self.running = self.running[list(rows)]
 
-    def feed(self, step: Callable[[], Result]) -> Result:
+    def feed[Result](self, step: Callable[[], Result]) -> Result:
         """Run a step that feeds each row its newest token."""
         if not any(self.answers):
             return step()

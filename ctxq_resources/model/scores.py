@@ -35,7 +35,7 @@ class AnswerScore:
     exact: bool  # computed in float32
 
     @classmethod
-    def of(cls, shortfalls: Sequence[float], exact: bool) -> "AnswerScore":
+    def of(cls, shortfalls: Sequence[float], exact: bool) -> AnswerScore:
         limit = FLOAT32_SHORTFALL if exact else SHORTFALL
         ties = sum(0 < shortfall <= limit for shortfall in shortfalls)
         return cls(len(shortfalls), ties, sum(shortfall > limit for shortfall in shortfalls), exact)

@@ -27,7 +27,7 @@ def twin(path: Path) -> Path:
 def replace_database(
     path: Path,
     schema: Mapping[str, Mapping[str, str]],
-    batches: Iterable[tuple[str, "pa.Table"]],
+    batches: Iterable[tuple[str, pa.Table]],
     open_tables: Collection[str] = (),
 ) -> None:
     """Writes the file anew. `schema` has each table's column types. The caller holds the home's lock.
@@ -92,7 +92,7 @@ def _declared(columns: Mapping[str, str]) -> str:
     return ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
 
 
-def open_database(path: Path) -> "duckdb.DuckDBPyConnection":
+def open_database(path: Path) -> duckdb.DuckDBPyConnection:
     import duckdb
 
     return duckdb.connect(twin(path), read_only=True, config=dict(SETTINGS))

@@ -32,7 +32,7 @@ class Store:
         self._remembered: dict[tuple[str, str], np.ndarray] | None = None
         self._read_format()
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Backend]]:
+    def __reduce__(self) -> tuple[type[Store], tuple[Backend]]:
         """Has another process open the store afresh, without this one's caches and callback."""
         return Store, (self.backend,)
 
@@ -101,7 +101,7 @@ class Store:
                 return wrapped["body"]
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             pass
         self.corrupt(f"{name}.json")
 

@@ -18,7 +18,7 @@ class PackedPart:
     keys: list[list[str | None]]
 
     @classmethod
-    def of(cls, group: str, keys: list[list[str | None]], grid: Sequence[Sequence[Place | None]]) -> "PackedPart":
+    def of(cls, group: str, keys: list[list[str | None]], grid: Sequence[Sequence[Place | None]]) -> PackedPart:
         files = {file: i for i, file in enumerate(sorted({place.file for line in grid for place in line if place}))}
         shard = [[files[place.file] if place else -1 for place in line] for line in grid]
         return cls(group, list(files), shard, [[place.row if place else -1 for place in line] for line in grid], keys)

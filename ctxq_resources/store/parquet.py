@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def put_table(store: Store, rows: "Sequence[Mapping[str, Any]] | Mapping[str, Any]") -> str:
+def put_table(store: Store, rows: Sequence[Mapping[str, Any]] | Mapping[str, Any]) -> str:
     """Stores a table that is given row by row, or column by column."""
     import pandas as pd
 
     return store.put_bytes(pd.DataFrame(rows).to_parquet(index=False), "parquet")
 
 
-def get_table(store: Store, name: str) -> "pd.DataFrame":
+def get_table(store: Store, name: str) -> pd.DataFrame:
     import pandas as pd
 
     return pd.read_parquet(io.BytesIO(store.get_bytes(name)))

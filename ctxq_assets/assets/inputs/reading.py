@@ -39,7 +39,7 @@ class InputAsset(Asset):
         return sources_when_opened(project)
 
     @abstractmethod
-    def outputs(self, prepared: "Prepared", study: Study, store: Store) -> dict[Node, Output]:
+    def outputs(self, prepared: Prepared, study: Study, store: Store) -> dict[Node, Output]:
         """Stores this asset's share of the checked inputs."""
 
     def build(self, step: Step, run: Run) -> Output:

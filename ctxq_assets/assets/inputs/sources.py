@@ -63,6 +63,6 @@ def _imported_arrays(folder: Path, files: Fingerprints) -> str:
         index = next(folder / name for name in INDEX_FILES if (folder / name).exists())
         names = sorted({row.text("file") for row in read_table(index, "file")})
         stats = [local_path(folder, name).stat() for name in names]
-    except (StopIteration, InputError, OSError):
+    except StopIteration, InputError, OSError:
         return UNREADABLE
     return digest(files.of_file(index), [(stat.st_size, stat.st_mtime_ns) for stat in stats])

@@ -55,7 +55,7 @@ class TraitFitter:
         return self.order.version, self.order.fit.for_any_layer, self.order.parts
 
     @cached_property
-    def _layer(self) -> "OneLayer":
+    def _layer(self) -> OneLayer:
         from ctxq_assets.tasks.one_layer import OneLayer
 
         return OneLayer(self.step.store, self.order, self.order.headline)

@@ -33,7 +33,7 @@ class ViewNotes(BaseModel):
     lines: list[str] = []
 
     @classmethod
-    def read(cls, home: Home) -> "ViewNotes":
+    def read(cls, home: Home) -> ViewNotes:
         with suppress(OSError, ValidationError):
             return cls.model_validate_json((home.folder / "views.json").read_bytes())
         return cls()

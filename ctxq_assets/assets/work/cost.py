@@ -25,7 +25,7 @@ class Cost:
     downloaded_bytes: int = 0  # from a bucket to this machine
     gpu_hours: float = 0  # or, on a machine with no GPU whose rates are measured, its hours
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(*(own + more for own, more in zip(astuple(self), astuple(other))))
 
 

@@ -63,5 +63,5 @@ def _template_of(tokenizer: Any, revision: str | None) -> str | None:
         return None
     try:
         return json.loads(Path(file).read_bytes())["chat_template"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{file} must be a JSON object with the key `chat_template`") from None

@@ -20,7 +20,7 @@ class Header:
     remedy: str  # what to do about a cell under no name
 
     @classmethod
-    def checked(cls, where: str, cells: Sequence[Any], wanted: Sequence[str], remedy: str) -> "Header":
+    def checked(cls, where: str, cells: Sequence[Any], wanted: Sequence[str], remedy: str) -> Header:
         """Make a header, which must have one of the wanted columns, and no column twice."""
         names = header_names(cells)
         if not set(wanted) & set(names):

@@ -46,7 +46,7 @@ class Row:
     exact: bool = False  # whether the format marks where text starts and ends, so that outer spaces are meant
 
     @classmethod
-    def of(cls, where: str, record: Mapping[Any, Any]) -> "Row":
+    def of(cls, where: str, record: Mapping[Any, Any]) -> Row:
         """Make a row from a record of JSON, Parquet or the hub."""
         values = {column_name(str(key)): value for key, value in record.items()}
         if len(values) < len(record):

@@ -59,7 +59,7 @@ class Drawing:
         distinct = dict.fromkeys(tuple(row[SELECTORS[name]] for name in self.selectors) for row in rows)
         return [dict(zip(self.selectors, map(drawable, values))) for values in distinct]
 
-    def at_the_headline_layer(self) -> "Drawing":
+    def at_the_headline_layer(self) -> Drawing:
         """Leaves out the layers that only a selector would show."""
         if "layer" not in self.selectors:
             return self
