@@ -1,13 +1,14 @@
 """Large float32 matrix products, on the quicker of the two CPU libraries that torch ships.
 
-torch gives them to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as quick there.
+torch gives them to MKL, which can leave AVX-512 unused on AMD's processors. oneDNN is then twice as quick. On a
+processor without AVX-512, MKL is the quicker.
 """
 
 import torch
 from torch import Tensor
 
 FEWEST_MULTIPLICATIONS = 2**21  # in a smaller product, oneDNN's dearer call outweighs its speed
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+PREFERS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ def quicken(network: torch.nn.Module) -> None:
 
 def _suits_onednn(left: Tensor, right: Tensor, rows: int) -> bool:
     is_large = rows * right.shape[-2] * right.shape[-1] >= FEWEST_MULTIPLICATIONS
-    return is_large and left.is_cpu and left.dtype == right.dtype == torch.float32 and HAS_ONEDNN
+    return is_large and left.is_cpu and left.dtype == right.dtype == torch.float32 and PREFERS_ONEDNN
 
 
 def _on_onednn(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

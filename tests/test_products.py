@@ -1,6 +1,7 @@
 """Large products against NumPy's in float64, in each layout that callers pass."""
 
 import copy
+import platform
 
 import numpy as np
 import pytest
@@ -14,6 +15,12 @@ LAYOUTS = {
     "with gaps": lambda matrix: torch.cat([matrix, matrix], -1)[..., : matrix.shape[-1]],
     "with one row repeated": lambda matrix: matrix[..., :1, :].expand_as(matrix),
 }
+
+
+@pytest.fixture(autouse=True)
+def on_onednn(monkeypatch):
+    """Takes that path on every x86 processor, though only some prefer it."""
+    monkeypatch.setattr("ctxq_resources.products.PREFERS_ONEDNN", platform.machine() == "x86_64")
 
 
 def normal(*shape):
