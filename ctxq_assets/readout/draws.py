@@ -10,11 +10,12 @@ from torch import Tensor
 from ctxq_assets.readout.features import Features
 from ctxq_assets.readout.permutations import Permutations
 from ctxq_assets.readout.splits import Fold
-from ctxq_assets.readout.tiles import Tiling
+from ctxq_assets.readout.tiles import Tile, Tiling
 from ctxq_resources.products import product
 
 FILLING_SWEEPS = 4
 ROUGH_OUTPUTS = 16  # all that rough products cover
+GATHERED_VALUES = {"cpu": 2**20, "cuda": 2**27}  # at once, so that they are still in cache when they are multiplied
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,12 @@ class Draws:
 
     def at(self, positions: Tensor) -> Tensor:
         """Returns the targets at some positions, (folds, ...), of the grid: (folds, ..., draws, outputs)."""
-        return self.table.index_select(0, self._indices(positions)).view(*positions.shape, self.count, -1)
+        return self.table.index_select(0, self._indices(positions).flatten()).view(*positions.shape, self.count, -1)
 
     def row_norms(self, features: Features) -> Tensor:
         """Returns the squared lengths of the uncentred targets: (folds, cells, draws)."""
-        return self.norms.index_select(0, self._indices(features.positions)).view(len(self.starts), -1, self.count)
+        indices = self._indices(features.positions)
+        return self.norms.index_select(0, indices.flatten()).view_as(indices)
 
     def centred(self, features: Features, fold: int, draws: Tensor) -> Tensor:
         """Returns some draws' centred targets in one fold, zero at missing cells: (draws, cells, outputs), float64."""
@@ -65,45 +67,60 @@ class Draws:
 
     def sums(self, tiling: Tiling) -> list[Sums]:
         """Returns each region's sums. Parts with a row a context or a query need only the targets' margins."""
-        width = self.count * self.table.shape[1]
-        by_context, by_query = (
-            [self.table.new_zeros(len(self.starts), features.valid.shape[axis], width) for features in tiling.features]
-            for axis in (1, 2)
-        )
+        by_context, by_query = [], []
+        for region, features in enumerate(tiling.features):
+            (folds, contexts, queries), outputs = features.valid.shape, self.table.shape[1]
+            by_context.append(self.table.new_zeros(folds, contexts, self.count, outputs))
+            if region in tiling.effects and "query" in tiling.rough_kinds:
+                outputs = min(outputs, ROUGH_OUTPUTS)
+            by_query.append(self.table.new_zeros(folds, queries, self.count, outputs))
         by_cell: dict[int, Tensor] = {}
         for tile in tiling.tiles:
-            targets = self.at(tile.positions).flatten(3)
-            context_sums = _summed_down(targets.flatten(0, 1)).view(len(targets), -1, width)
-            query_sums = _summed_down(targets.flatten(2)).view(len(targets), -1, width)
-            pieces = product(tile.stack, targets.flatten(1, 2)).split([place.cell_columns for place in tile.places], 1)
-            for place, piece in zip(tile.places, pieces):
+            context_sums, query_sums, products = self._over(tile)
+            for place, piece in zip(tile.places, products.split([place.cell_columns for place in tile.places], 1)):
                 by_context[place.region][:, place.contexts].add_(context_sums)
-                by_query[place.region][:, place.queries].add_(query_sums)
-                by_cell[place.region] = by_cell[place.region].add_(piece) if place.region in by_cell else piece
+                by_query[place.region][:, place.queries].add_(query_sums[..., : by_query[place.region].shape[3]])
+                if place.cell_columns:
+                    by_cell[place.region] = by_cell[place.region].add_(piece) if place.region in by_cell else piece
 
         sums = []
         for region, features in enumerate(tiling.features):
-            margins, products = {"context": by_context[region], "query": by_query[region]}, {}
-            for kind, stack in features.stacks.items():
-                is_rough = region in tiling.effects and kind in tiling.rough_kinds
-                if kind in margins:
-                    margin = self._first_outputs(margins[kind]).flatten(2) if is_rough else margins[kind]
-                    products[kind] = product(stack.flatten(1, 2).mT.to(self.table), margin)
-                elif is_rough:
-                    both = torch.cat([self._first_outputs(margin) for margin in margins.values()], 1)
-                    products[kind] = product(torch.cat(tiling.effects[region], 1).mT, both.flatten(2))
-                else:
-                    products[kind] = by_cell[region]
-            by_draw = {kind: values.unflatten(2, (self.count, -1)) for kind, values in products.items()}
-            sums.append(Sums(by_draw, by_context[region].sum(1).unflatten(1, (self.count, -1))))
+            margins = {"context": by_context[region], "query": by_query[region]}
+            by_kind = {
+                kind: _times(stack.flatten(1, 2), margins[kind])
+                for kind, stack in features.stacks.items()
+                if kind in margins
+            }
+            if region in by_cell:
+                by_kind["cell"] = by_cell[region]
+            elif region in tiling.effects:
+                rough = torch.cat([margin[..., :ROUGH_OUTPUTS] for margin in margins.values()], 1)
+                by_kind["cell"] = _times(torch.cat(tiling.effects[region], 1), rough)
+            sums.append(Sums(by_kind, by_context[region].sum(1)))
         return sums
 
-    def _first_outputs(self, margin: Tensor) -> Tensor:
-        return margin.unflatten(2, (self.count, -1))[..., :ROUGH_OUTPUTS]
+    def _over(self, tile: Tile) -> list[Tensor]:
+        """Returns a tile's sums for each context and each query, and XᵀY. Each is (folds, rows, draws, outputs)."""
+        (folds, contexts, queries), outputs = tile.positions.shape, self.table.shape[1]
+        gathers = -(-tile.positions.numel() * self.count * outputs // GATHERED_VALUES[self.table.device.type])
+        found = []
+        for indices in self._indices(tile.positions).tensor_split(min(gathers, self.count), 2):
+            targets = self.table.index_select(0, indices.flatten())
+            context_sums = _summed_down(targets.view(folds * contexts, queries, -1)).view(folds, contexts, -1)
+            query_sums = _summed_down(targets.view(folds, contexts, -1)).view(folds, queries, -1)
+            found.append((context_sums, query_sums, product(tile.stack, targets.view(folds, contexts * queries, -1))))
+        joined = found[0] if len(found) == 1 else [torch.cat(pieces, 2) for pieces in zip(*found)]
+        return [values.unflatten(2, (self.count, outputs)) for values in joined]
 
     def _indices(self, positions: Tensor) -> Tensor:
+        """Returns the row of the table for each position: (folds, positions, draws)."""
         sources = self.sources.index_select(0, positions.flatten()).view(len(positions), -1, self.count)
-        return sources.add_(self.starts[:, None]).flatten()
+        return sources.add_(self.starts[:, None])
+
+
+def _times(features: Tensor, sums: Tensor) -> Tensor:
+    """Returns XᵀY for features, (folds, rows, columns), and those rows' sums, (folds, rows, draws, outputs)."""
+    return product(features.mT.to(sums), sums.flatten(2)).unflatten(2, sums.shape[2:])
 
 
 def _summed_down(matrices: Tensor) -> Tensor:

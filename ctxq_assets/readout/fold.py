@@ -110,9 +110,10 @@ class FoldSolver:
 
     @property
     def values_a_draw(self) -> int:
-        """Counts the values, for each output, that one draw's products and its largest tile hold."""
+        """Counts the values, for each output, that one draw's products and margins hold."""
         columns = sum(stack.shape[3] for features in self.tiling.features for stack in features.stacks.values())
-        return len(self.outer.train.count) * columns + max(tile.positions.numel() for tile in self.tiling.tiles)
+        margins = sum(sum(features.valid.shape[1:]) for features in self.tiling.features)
+        return len(self.outer.train.count) * (columns + margins)
 
     def fit(self, targets: Tensor) -> FoldFit:
         """`targets` is (folds, contexts, queries, outputs), each in its own fold's basis."""

@@ -9,6 +9,7 @@ Cauchy-Schwarz bounds that share. Where the bound shows that the largest penalty
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import product
 
 import torch
@@ -48,7 +49,7 @@ class Press:
         return rows.square().sum(2) @ weights - 2 * cross + quadratic
 
     def forms(self) -> Tensor:
-        """Returns linear forms in `Moments.outer`: (folds, 2 * smaller penalties, columns * columns).
+        """Returns linear forms in PPᵀ, for P = XᵀY: (folds, 2 * smaller penalties, columns * columns).
 
         The first half is what S settles of each smaller penalty's difference from the largest. The second is the
         squared length of what multiplies the targets' share outside span(U).
@@ -85,16 +86,18 @@ class PressChoice:
     def __init__(self, ridges: Sequence[Ridge]) -> None:
         self.train = ridges[0].train
         self.presses = {ridge.design: Press(ridge) for ridge in ridges}
-        self._bound: _Bound | None = None
+
+    @cached_property
+    def bound(self) -> Bound:
+        return Bound(list(self.presses.values()))
 
     def choose(self, draws: Draws, moments: Mapping[Design, Moments], mean: Tensor) -> dict[Design, Tensor]:
         """Returns the index of each design's penalty in each draw: (folds, draws)."""
         choice = torch.full((len(self.presses), *mean.shape[:2]), LEAVE_OUT_PENALTIES - 1, device=mean.device)
         pending = torch.ones_like(choice, dtype=torch.bool)
         if draws.count > 1:
-            self._bound = self._bound or _Bound(list(self.presses.values()))
-            outer = [moments[design].outer for design in self.presses]
-            pending = ~self._bound.largest_wins(draws.row_norms(self.train), outer, mean)
+            asked = [moments[design].asked for design in self.presses]
+            pending = ~self.bound.largest_wins(draws.row_norms(self.train), asked, mean)
         presses = list(self.presses.values())
         step = max(1, EXACT_VALUES // (self.train.valid[0].numel() * max(p.filters.shape[2] for p in presses)))
         for fold in pending.any(0).any(1).nonzero()[:, 0].tolist():
@@ -106,21 +109,25 @@ class PressChoice:
         return dict(zip(self.presses, choice))
 
 
-class _Bound:
-    """How each smaller penalty's PRESS can differ from the largest's, for several designs at once."""
+class Bound:
+    """How each smaller penalty's PRESS can differ from the largest's, for several designs at once.
+
+    Attributes:
+        forms: by design, what `Ridge.moments` must be given for the bound to be taken.
+    """
 
     def __init__(self, presses: Sequence[Press]) -> None:
         train = presses[0].train
-        self.forms = [press.forms() for press in presses]
+        self.forms = {press.ridge.design: torch.cat([press.ridge.size_forms, press.forms()], 1) for press in presses}
         extra, valid = torch.cat([press.extra for press in presses], 1), train.valid.flatten(1)[:, None]
         spread = (extra - extra.sum(2, keepdim=True) / train.count[:, None, None]) * valid
         self.spread = spread.norm(dim=2)[:, None].float()
         self.row_weights = torch.cat([extra, valid], 1).float()  # the last counts each valid cell once
         self.totals = self.row_weights.sum(2)[:, None]
 
-    def largest_wins(self, norms: Tensor, outer: Sequence[Tensor], mean: Tensor) -> Tensor:
+    def largest_wins(self, norms: Tensor, asked: Sequence[Tensor], mean: Tensor) -> Tensor:
         """Returns where the largest penalty is proved to win: (designs, folds, draws)."""
-        halves = torch.stack([(forms @ own.mT).mT for own, forms in zip(outer, self.forms)], 2).chunk(2, 3)
+        halves = torch.stack(list(asked), 2).chunk(2, 3)
         known, outside = (half.flatten(2) for half in halves)
         offset = mean.square().sum(2, keepdim=True)
         centred = (self.row_weights @ norms).mT - self.totals * offset
@@ -128,4 +135,4 @@ class _Bound:
         # The norms are of uncentred rows; the second term bounds what centring changes.
         doubt = 2 * size * (outside.clamp(min=0).sqrt() + offset.sqrt() * self.spread)
         wins = diagonal + known >= doubt + ROUNDING * (diagonal.abs() + known.abs())
-        return wins.unflatten(2, (len(outer), -1)).all(3).permute(2, 0, 1)
+        return wins.unflatten(2, (len(asked), -1)).all(3).permute(2, 0, 1)

@@ -20,9 +20,9 @@ class Moments:
     """Some draws, as one ridge sees them. Its predictions and the test targets are less the training mean."""
 
     products: Tensor  # XᵀY on the training cells: (folds, columns, draws, outputs)
-    outer: Tensor  # that times its transpose: (folds, draws, columns * columns)
     size: Tensor  # the squared length of the test predictions: (folds, draws, penalties)
     agreement: Tensor  # their inner product with the test targets: (folds, draws, penalties)
+    asked: Tensor  # the values of any further forms: (folds, draws, forms)
 
     @property
     def excess(self) -> Tensor:
@@ -37,6 +37,7 @@ class Ridge:
         squares: the eigenvalues of XᵀX, (folds, columns).
         rotation: its eigenvectors, or None where the columns are orthogonal already.
         gains: 1 / (squares + penalty), (folds, penalties, columns).
+        size_forms: the linear forms in PPᵀ, for P = XᵀY, that give `Moments.size`: (folds, penalties, columns²).
     """
 
     def __init__(
@@ -49,7 +50,8 @@ class Ridge:
             self.squares, self.rotation = torch.linalg.eigh(train.gram(design, design))
         self.squares = self.squares * (self.squares > NULL_DIRECTION * self.squares.amax(1, keepdim=True))
         self.gains = ((self.squares > 0)[:, None] / (self.squares[:, None] + penalties[:, None])).to(dtype)
-        self._quadratic = (self.gains[..., None] * self.gains[:, :, None]).mul_(self.test_gram(self)[:, None])
+        pairs = self.gains[..., None] * self.gains[:, :, None]
+        self.size_forms = pairs.mul_(self.test_gram(self)[:, None]).flatten(2)
         self._turn = None if self.rotation is None else self.rotation.mT.to(dtype)
 
     def test_gram(self, other: Ridge) -> Tensor:
@@ -79,13 +81,14 @@ class Ridge:
         """U of the training design's SVD, which is zero at missing cells: (folds, cells, columns)."""
         return (reduce(torch.add, self.left_terms.values()) * self.train.valid[..., None]).flatten(1, 2)
 
-    def moments(self, train: Sequence[Tensor], test: Sequence[Tensor]) -> Moments:
-        """Takes each part's products with the targets, (folds, columns, draws, outputs)."""
+    def moments(self, train: Sequence[Tensor], test: Sequence[Tensor], forms: Tensor) -> Moments:
+        """Takes each part's products, (folds, columns, draws, outputs), and `size_forms` with any more after them."""
         products, tested = self._joined(train), self._joined(test)
         by_draw = products.transpose(1, 2).flatten(0, 1)
         outer = (by_draw @ by_draw.mT).view(len(products), products.shape[2], -1)
         agreement = self.gains @ torch.linalg.vecdot(products, tested)
-        return Moments(products, outer, (self._quadratic.flatten(2) @ outer.mT).mT, agreement.mT)
+        size, asked = (forms @ outer.mT).mT.tensor_split([len(self.penalties)], 2)
+        return Moments(products, size, agreement.mT, asked)
 
     def weights(self, moments: Moments, choice: Tensor) -> Tensor:
         """Returns W at each draw's chosen penalty, in the eigenbasis: (folds, columns, draws, outputs)."""

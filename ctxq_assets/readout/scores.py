@@ -18,7 +18,7 @@ from ctxq_assets.readout.screen import FEWEST_DRAWS, SAMPLE
 from ctxq_assets.readout.splits import Fold, Layout, Split
 
 FOLD_VALUES = {"cpu": 2**17, "cuda": 2**20}  # of one part's coordinates, over a batch of folds
-DRAW_VALUES = {"cpu": 3 * 2**21, "cuda": 2**27}  # of the arrays that the draws of one call make
+DRAW_VALUES = {"cpu": 2**23, "cuda": 2**27}  # of the arrays that the draws of one call make
 FEWEST_OUTPUTS = 16  # with fewer, the size of a draw's arrays no longer falls
 
 

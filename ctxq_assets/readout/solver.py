@@ -67,8 +67,11 @@ class SplitRidges:
         def by_part(found: Sums, design: Design) -> list[Tensor]:
             return [found.products[kind][:, columns] for kind, columns in map(self.train.places.__getitem__, design)]
 
+        forms = {design: ridge.size_forms for design, ridge in self.ridges.items()}
+        if self.selection == "press" and mean.shape[1] > 1:  # for one draw, the bound costs more than it saves
+            forms = self._press.bound.forms
         moments = {
-            design: ridge.moments(by_part(train, design), by_part(test, design))
+            design: ridge.moments(by_part(train, design), by_part(test, design), forms[design])
             for design, ridge in self.ridges.items()
         }
         return Solution(mean, moments)
