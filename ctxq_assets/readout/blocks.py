@@ -11,7 +11,7 @@ from ctxq_assets.readout.parallel import default_device, each
 from ctxq_assets.readout.pca import iterated_components, strongest_rows
 from ctxq_resources.products import product
 
-SKETCHED_INTERACTION = 5  # rows of the sketch for each axis, over all blocks
+SKETCHED_INTERACTION = 11  # rows of the sketch for each axis, over all blocks
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Blocks:
             margins.append((distinct, sums))
             rest -= (sums / torch.from_numpy(counts[:, None]).to(sums)).index_select(0, index)
         scale = scale_of(self.means[block], self.squares[block] / len(rows), self.standardise).float()
-        count = -(-SKETCHED_INTERACTION * self.rank // len(self.sizes))
+        count = -(-SKETCHED_INTERACTION * self.rank * len(rows) // len(self.rows))
         return _Block(margins, strongest_rows(rest.mul_(scale), count) / scale.where(scale > 0, 1))
 
     def _runs(self, chosen: np.ndarray) -> list[Tensor]:

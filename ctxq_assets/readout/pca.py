@@ -16,6 +16,8 @@ ROWS_AN_AXIS = 7  # with fewer, a whole eigendecomposition of a small matrix is 
 SUBSPACE_STEPS = 6
 RESIDUAL = 1e-4  # the most by which a vector may then miss being an eigenvector, over its eigenvalue
 SPARE_AXES = 16
+SKETCH_STEPS = 4
+PANEL = 128  # rows
 SETTLED = 0.3  # how far the last step may turn any axis; the next would turn it several times less
 MOST_STEPS = 40
 
@@ -58,10 +60,21 @@ def iterated_components(pieces: Sequence[Tensor], scale: Tensor, rank: int, sket
 def strongest_rows(rows: Tensor, count: int) -> Tensor:
     """Returns `count` mixtures of the rows that hold nearly as much of their scatter as so few can."""
     left = _noise(len(rows), count, 0, rows.device)
-    gram = product(rows, rows.T)
-    for _ in range(4):
-        left = torch.linalg.qr(gram @ left).Q
+    gram = _gram(rows)
+    gram /= gram.trace().clamp(min=1e-30)
+    for _ in range(SKETCH_STEPS):
+        left = torch.linalg.qr(gram @ (gram @ left)).Q
     return torch.nn.functional.pad(product(left.T, rows), (0, 0, 0, count - left.shape[1]))
+
+
+def _gram(rows: Tensor) -> Tensor:
+    """Returns the rows' inner products. They are symmetric, so little more than half are computed."""
+    gram = rows.new_empty(len(rows), len(rows))
+    for start in range(0, len(rows), PANEL):
+        stop = start + PANEL
+        panel = product(rows[start:], rows[start:stop].T)
+        gram[start:, start:stop], gram[start:stop, start:] = panel, panel.T
+    return gram
 
 
 def _signs(squares: Tensor, axes: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def choose_by_query_groups(ridge: Ridge, draws: Draws) -> Tensor:
         filters = squares / (squares + ridge.penalties[:LEAVE_OUT_PENALTIES, None])
         span, blocks = _blocks(ridge, fold)
         identity = torch.eye(blocks.shape[1]).to(blocks)
-        inverses = [torch.linalg.inv(torch.baddbmm(identity, blocks * f, blocks.mT, alpha=-1)) for f in filters]
+        inverses = [_inverse(torch.baddbmm(identity, blocks * f, blocks.mT, alpha=-1)) for f in filters]
         errors = []
         for chunk in everyone.split(step):
             rows = draws.centred(ridge.train, fold, chunk).transpose(0, 1).flatten(1)
@@ -34,6 +34,12 @@ def choose_by_query_groups(ridge: Ridge, draws: Draws) -> Tensor:
             errors.append(torch.stack([e.square_().sum((0, 1)).view(len(chunk), -1).sum(1) for e in left_out], 1))
         choices.append(lowest(torch.cat(errors)))
     return torch.stack(choices)
+
+
+def _inverse(matrices: Tensor) -> Tensor:
+    """Inverts symmetric matrices. Cholesky's way is twice as quick, but rounding can leave one of them indefinite."""
+    factors, failed = torch.linalg.cholesky_ex(matrices)
+    return torch.linalg.inv(matrices) if failed.any() else torch.cholesky_inverse(factors)
 
 
 def _by_query(ridge: Ridge, rows: Tensor) -> Tensor:
