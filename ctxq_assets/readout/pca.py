@@ -20,6 +20,8 @@ SKETCH_STEPS = 4
 PANEL = 128  # rows
 SETTLED = 0.3  # how far the last step may turn any axis; the next would turn it several times less
 MOST_STEPS = 40
+NEGLIGIBLE = 0.02  # like `RESIDUAL`, for the first estimates of a large PCA
+FEWEST_CORRECTIONS = 8  # products are quickest on multiples of it
 
 
 @dataclass(frozen=True)
@@ -142,13 +144,13 @@ def _orthonormal(block: Tensor, basis: Tensor) -> Tensor:
 
 def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the squared singular values, the axes and the rows' scores."""
-    block, width = start.T, start.shape[1]
-    basis, sizes = block[:0], [len(piece) for piece in pieces]
+    block, sizes = start.T, [len(piece) for piece in pieces]
+    basis = block[:0]
     images: list[Tensor] = []
     gram = start.new_zeros(0, 0, dtype=torch.float64)
-    for step in range(min(MOST_STEPS, min(sum(sizes), len(scale)) // width)):
+    for step in range(min(MOST_STEPS, min(sum(sizes), len(scale)) // len(block))):
         block = _orthonormal(block, basis)
-        basis = torch.cat([basis, block])
+        basis, width = torch.cat([basis, block]), len(block)
         scaled = block * scale
         image = [product(piece, scaled.T) for piece in pieces]
         # Squaring in float64 keeps singular values down to float32's own precision.
@@ -164,6 +166,21 @@ def _krylov(pieces: list[Tensor], scale: Tensor, rank: int, start: Tensor) -> tu
         for piece, part in zip(pieces, image):
             block += product(part.T, piece)
         block *= scale
+        if not step:
+            block = _corrections(basis, block, gram)
     rows = torch.cat(pieces).double() * scale
     squares, axes = _exact(rows, rank)
     return squares, axes, rows @ axes
+
+
+def _corrections(basis: Tensor, scattered: Tensor, gram: Tensor) -> Tensor:
+    """Returns the directions in which the best axes within `basis` are off by more than `NEGLIGIBLE`.
+
+    `scattered` is the basis times the rows' scatter matrix, and `gram` is that times the basis again.
+    """
+    squares, mixture = _top(gram, len(basis))
+    relative = mixture / squares.clamp(min=SMALLEST_AXIS**2 * squares[0] + 1e-30)
+    misses = product(relative.T.float(), scattered - product(product(scattered, basis.T), basis))
+    sizes, directions = _top(product(misses, misses.T).double(), len(basis))
+    count = FEWEST_CORRECTIONS * (int((sizes > NEGLIGIBLE**2).sum()) // FEWEST_CORRECTIONS + 1)
+    return product(directions[:, :count].T.float(), misses)
