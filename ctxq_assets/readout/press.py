@@ -9,7 +9,7 @@ Cauchy-Schwarz bounds that share. Where the bound shows that the largest penalty
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 
 import torch
@@ -32,8 +32,8 @@ class Press:
         self.ridge, self.train = ridge, ridge.train
         squares = ridge.squares[:, None]
         self.filters = squares / (squares + ridge.penalties[:LEAVE_OUT_PENALTIES, None])
-        leverage = self.filters @ ridge.left_vectors.square().mT
-        self.weights = self.train.valid.flatten(1)[:, None] / (1 - leverage).square()  # (folds, penalties, cells)
+        valid = self.train.valid[:, None]
+        self.weights = (valid / (1 - valid * self._leverage()).square()).flatten(2)  # (folds, penalties, cells)
         # Only differences from the largest penalty matter. Taken first, they survive float32.
         self.extra = self.weights[:, :-1] - self.weights[:, -1:]
         self.inner = self._weighted_grams(torch.cat([self.extra, self.weights[:, -1:]], 1))
@@ -42,11 +42,9 @@ class Press:
 
     def errors(self, fold: int, rows: Tensor) -> Tensor:
         """Returns the PRESS of centred targets, (draws, cells, outputs), at each penalty."""
-        u, weights = self.ridge.left_vectors[fold], self.weights[fold].T
-        scores = u.T @ rows
-        cross = ((rows @ scores.mT).mul_(u) @ self.filters[fold].T * weights).sum(1)
+        scores, cross = (self._by_cells if "cell" in self.ridge.left_terms else self._by_margins)(fold, rows)
         quadratic = (scores @ scores.mT).flatten(1) @ self.quadratic[fold].flatten(1).T
-        return rows.square().sum(2) @ weights - 2 * cross + quadratic
+        return rows.norm(dim=2).square() @ self.weights[fold].T - 2 * cross + quadratic
 
     def forms(self) -> Tensor:
         """Returns linear forms in PPᵀ, for P = XᵀY: (folds, 2 * smaller penalties, columns * columns).
@@ -67,6 +65,35 @@ class Press:
         outside = (1 + ROUNDING) * whole - inside.mT @ inside
         lengths = self.ridge.inverse_lengths[:, None]
         return (torch.cat([known, outside], 1) * lengths[..., None] * lengths[:, :, None]).flatten(2).float()
+
+    def _leverage(self) -> Tensor:
+        """Returns the diagonal of U f Uᵀ: (folds, penalties, contexts or 1, queries or 1)."""
+        terms = self.ridge.left_terms
+        if "cell" in terms:
+            return (self.filters @ self.ridge.left_vectors.square().mT).unflatten(2, self.train.valid.shape[1:])
+        leverage = reduce(torch.add, (torch.einsum("fpk,fcqk->fpcq", self.filters, u.square()) for u in terms.values()))
+        if len(terms) == 1:
+            return leverage
+        filtered = terms["context"][:, None, :, 0] * self.filters[:, :, None]
+        return leverage + 2 * filtered @ terms["query"].mT
+
+    def _by_cells(self, fold: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns S, and tr(Yᵀ w U f S) at each penalty."""
+        u = self.ridge.left_vectors[fold]
+        scores = u.T @ rows
+        return scores, ((rows @ scores.mT).mul_(u) @ self.filters[fold].T * self.weights[fold].T).sum(1)
+
+    def _by_margins(self, fold: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Acts as `_by_cells` for a design with no per-cell part, which needs only each context's and query's sums."""
+        shape = self.train.valid.shape[1:]
+        weights = torch.cat([torch.ones_like(self.weights[fold, :1]), self.weights[fold]]).unflatten(1, shape)
+        products = []
+        for kind, term in self.ridge.left_terms.items():
+            axis = 1 if kind == "context" else 2
+            sums = weights.movedim(axis, 0).contiguous() @ rows.unflatten(1, shape).movedim(axis, 1)
+            products.append((term[fold].flatten(0, 1).T @ sums.flatten(2)).unflatten(2, sums.shape[2:]))
+        scores, weighted = reduce(torch.add, products).tensor_split([1], 2)  # UᵀY, and Uᵀ w Y for each penalty
+        return scores[:, :, 0], (torch.linalg.vecdot(scores, weighted) * self.filters[fold].T).sum(1)
 
     def _weighted_grams(self, weights: Tensor) -> Tensor:
         """Returns Uᵀ diag(w) U for each of some weightings, (folds, weightings, cells), in float64."""

@@ -61,7 +61,8 @@ class Readout:
     def batches(self) -> list[list[int]]:
         """Returns the numbers of the folds that are solved together. Small ones share the cost of each call."""
         alike: dict[int, list[int]] = {}
-        for number, fold in enumerate(self.folds):
+        # The largest come first, so that no core is left alone with one at the end.
+        for number, fold in sorted(enumerate(self.folds), key=lambda pair: -len(pair[1].split.train.contexts)):
             alike.setdefault(len(splits_inside(self.layout, fold, self.arms, self.selection)), []).append(number)
         first = self.folds[0].split.train.key
         rank = max(self.coordinates[part][first].shape[2] for part in parts_of(self.arms.values()))
