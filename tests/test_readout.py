@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.grid import synthetic_grid
 from ctxq_assets.readout import Blend, evaluate
+from ctxq_assets.readout.blend import Overlaps, free_weights
 from ctxq_assets.readout.maps import fit_map
 from ctxq_assets.readout.splits import Cells, Layout
 from ctxq_resources.errors import InputError
@@ -223,3 +224,12 @@ def test_a_blend_of_a_part_with_its_own_copy_is_not_counted_twice():
     result = run(grid, {"qry": ["qry_i"], "blend": Blend(["qry_i"], ["qry_ii"])})
     assert result.skill["blend"] > result.skill["qry"] - 0.02 > 0.2
     assert result.blend_weights["blend"].min() >= 0 and result.blend_weights["blend"].max() <= 1
+
+
+@pytest.mark.parametrize("second", [(1, 0.5), (1e-7, 0), (0, 3), (0, -1), (0, 0)])
+def test_a_blends_free_weights_are_the_least_squares_ones(second):
+    first, other, targets = np.random.default_rng(0).standard_normal((3, 50))
+    pair = np.stack([first, second[0] * other + second[1] * first], 1)
+    weights = free_weights(Overlaps(torch.tensor(pair.T @ pair), torch.tensor(pair.T @ targets)))
+    lengths = np.linalg.norm(pair, axis=0).clip(min=1e-99)
+    np.testing.assert_allclose(weights, np.linalg.lstsq(pair / lengths, targets, rcond=1e-6)[0] / lengths, rtol=1e-9)

@@ -10,6 +10,7 @@ from ctxq_assets.readout.arms import Blend, Design
 from ctxq_assets.readout.solver import Solution, SplitRidges
 
 MOST_FOR_THE_WEAKER = 0.5
+COLLINEAR = 2e-10  # two predictions whose correlation is this near to 1 or -1 count as one
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,12 @@ def free_weights(split: Overlaps) -> Tensor:
     # Scaled first, since one prediction can be shrunk a millionfold more than the other.
     sizes = split.gram.diagonal(dim1=-2, dim2=-1)
     scale = torch.where(sizes > 0, sizes.rsqrt(), 0)
-    inverse = torch.linalg.pinv(split.gram * scale[..., None, :] * scale[..., None], rtol=1e-10, hermitian=True)
-    return scale * (inverse @ (scale * split.cross)[..., None])[..., 0]
+    correlation = split.gram[..., 0, 1] * scale.prod(-1)
+    # The eigenvectors are then known, which spares a GPU an eigendecomposition for each draw of each fold.
+    axes = scale.new_tensor([[1, 1], [1, -1]]) * 0.5**0.5
+    squares = torch.stack([1 + correlation, 1 - correlation], -1)
+    along = torch.where(squares > COLLINEAR, (scale * split.cross) @ axes / squares, 0)
+    return scale * (along @ axes)
 
 
 def cautious_weights(splits: Sequence[Overlaps]) -> Tensor:
