@@ -233,3 +233,9 @@ def test_a_blends_free_weights_are_the_least_squares_ones(second):
     weights = free_weights(Overlaps(torch.tensor(pair.T @ pair), torch.tensor(pair.T @ targets)))
     lengths = np.linalg.norm(pair, axis=0).clip(min=1e-99)
     np.testing.assert_allclose(weights, np.linalg.lstsq(pair / lengths, targets, rcond=1e-6)[0] / lengths, rtol=1e-9)
+
+
+@pytest.mark.parametrize("most", [1, 700])
+def test_draws_that_are_gathered_a_few_at_a_time_equal_the_oracle(monkeypatch, most):
+    monkeypatch.setattr("ctxq_assets.readout.draws.GATHERED_VALUES", {"cpu": most, "cuda": most})
+    assert_equals_oracle(small(8), "press", draws=3, regime="unseen_query")

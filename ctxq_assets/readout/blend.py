@@ -46,7 +46,7 @@ def free_weights(split: Overlaps) -> Tensor:
     sizes = split.gram.diagonal(dim1=-2, dim2=-1)
     scale = torch.where(sizes > 0, sizes.rsqrt(), 0)
     correlation = split.gram[..., 0, 1] * scale.prod(-1)
-    # The eigenvectors are then known, which spares a GPU an eigendecomposition for each draw of each fold.
+    # Every 2 x 2 correlation matrix has these eigenvectors, so no draw needs an eigendecomposition.
     axes = scale.new_tensor([[1, 1], [1, -1]]) * 0.5**0.5
     squares = torch.stack([1 + correlation, 1 - correlation], -1)
     along = torch.where(squares > COLLINEAR, (scale * split.cross) @ axes / squares, 0)

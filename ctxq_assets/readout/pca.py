@@ -17,11 +17,11 @@ SUBSPACE_STEPS = 6
 RESIDUAL = 1e-4  # the most by which a vector may then miss being an eigenvector, over its eigenvalue
 SPARE_AXES = 16
 SKETCH_STEPS = 4
-PANEL = 128  # rows
+PANEL = 128  # columns of a Gram matrix that are computed at once
 SETTLED = 0.3  # how far the last step may turn any axis; the next would turn it several times less
 MOST_STEPS = 40
-NEGLIGIBLE = 0.02  # like `RESIDUAL`, for the first estimates of a large PCA
-FEWEST_CORRECTIONS = 8  # products are quickest on multiples of it
+NEGLIGIBLE = 0.02  # the most by which a first estimate may miss being an axis, over its variance, and be left as it is
+FEWEST_CORRECTIONS = 8  # and their number is a multiple of this, on which products are quickest
 
 
 @dataclass(frozen=True)
